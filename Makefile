@@ -1,0 +1,61 @@
+# make demo        build, then compute features live and by replay, and compare them
+# make build       the release binary
+# make lint        formatting, Clippy, Ruff and mypy
+# make test        lints and every test, some on a real Kafka broker
+# make bench       replay, beside DuckDB and Polars
+# make bench-live  throughput beside Flink, then recovery from crashes
+#
+# Each target first installs what it lacks, through scripts/setup.
+
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/samestream
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+RELEASE := $(TARGET)/release/samestream
+DEV := $(TARGET)/debug/samestream
+VENV := $(CACHE)/venv/bin
+FLINK_VENV := $(CACHE)/venv-flink/bin
+EXAMPLE_PORT := 19492
+WORKLOADS := risk
+
+# rustup's folder is not on the PATH of a shell that has read no profile.
+export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
+
+# One RocksDB serves every profile and Clippy, each of which would otherwise compile its own.
+export ROCKSDB_LIB_DIR := $(CACHE)/rocksdb-11.8.1/lib
+# Expanded late: only after setup is it known whether that library is static.
+CARGO = env $(shell test -e "$(ROCKSDB_LIB_DIR)/librocksdb.a" && echo ROCKSDB_STATIC=1) cargo
+
+.PHONY: demo build lint test bench bench-live setup-build setup-lint setup-python setup-kafka setup-flink
+.NOTPARALLEL:
+.DEFAULT_GOAL := build
+
+demo: build
+	"$(RELEASE)" demo
+
+build: setup-build
+	$(CARGO) build --release --locked
+
+lint: setup-build setup-lint setup-python
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	"$(VENV)/ruff" check
+	"$(VENV)/ruff" format --check
+	"$(VENV)/mypy"
+
+# `cargo test` also builds the dev binary that the later lines run.
+test: lint setup-kafka
+	$(CARGO) test --workspace --locked
+	"$(VENV)/python" tests/cases/check.py --bin "$(DEV)"
+	trap 'scripts/kafka stop $(EXAMPLE_PORT)' EXIT; trap 'exit 1' HUP INT TERM; \
+	address=$$(scripts/kafka start $(EXAMPLE_PORT)) && \
+	"$(VENV)/python" examples/cdnow/run.py --bin "$(DEV)" --kafka "$$address"
+
+bench: build setup-python
+	"$(VENV)/python" bench/replay.py $(WORKLOADS) --bin "$(RELEASE)"
+
+bench-live: build setup-kafka setup-flink
+	"$(FLINK_VENV)/python" bench/live.py throughput $(WORKLOADS) --bin "$(RELEASE)" --peers flink-heap
+	"$(FLINK_VENV)/python" bench/live.py crash $(WORKLOADS) --bin "$(RELEASE)"
+	"$(FLINK_VENV)/python" bench/live.py crash $(WORKLOADS) --bin "$(RELEASE)" --memory 64MiB
+
+setup-build setup-lint setup-python setup-kafka setup-flink:
+	@scripts/setup $(@:setup-%=%)
