@@ -1,0 +1,249 @@
+//! Parquet files, read by row group, earliest first. The statistics of the row groups still to
+//! come bound their times, which gives an exact watermark.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use arrow::array::{AsArray, RecordBatch, new_null_array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use parquet::arrow::{ArrowStringType, ProjectionMask};
+use rayon::prelude::*;
+
+use super::conform::{conform, find_field};
+use super::{Listed, Reader};
+use crate::json;
+use crate::options::likely;
+use crate::source::{Chunk, Demand, Fault, Records, Request, Status};
+
+const BATCH_ROWS: usize = 8192;
+
+struct Footer {
+    file: Listed,
+    metadata: ArrowReaderMetadata,
+    /// For each requested column, the file's.
+    columns: Vec<Option<usize>>,
+}
+
+struct RowGroup {
+    footer: Arc<Footer>,
+    index: usize,
+    first_row: u64,
+    rows: u64,
+    /// In microseconds.
+    min_time: i64,
+    row_bytes: usize,
+    rows_read: u64,
+    reader: Option<ParquetRecordBatchReader>,
+}
+
+struct Parquet {
+    request: Request,
+    unit: Option<TimeUnit>,
+    groups: Vec<RowGroup>,
+    /// The groups before this one have been read.
+    first_open: usize,
+}
+
+pub fn open(files: Vec<Listed>, request: &Request, position: &[u64]) -> Result<Box<dyn Reader>> {
+    let unit = request.timestamp_unit()?;
+    let read = |file: Listed| {
+        Footer::read(file.clone(), request).with_context(|| format!("cannot read {} as Parquet", file.path.display()))
+    };
+    let footers = files.into_par_iter().map(read).collect::<Result<Vec<_>>>()?;
+    for (column, field) in request.schema.fields().iter().enumerate() {
+        if let Some(first) = footers.first().filter(|_| footers.iter().all(|footer| footer.columns[column].is_none())) {
+            let names = first.metadata.schema().fields().iter().map(|field| field.name().as_str());
+            let help = likely(field.name(), names).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+            bail!("no file has a column `{}`, starting with {}{help}", field.name(), first.file.path.display());
+        }
+    }
+    let mut groups = Vec::new();
+    for footer in footers.into_iter().map(Arc::new) {
+        let min_times = request.time.and_then(|column| footer.min_times(column, request, unit));
+        let mut first_row = 0;
+        for (index, group) in footer.metadata.metadata().row_groups().iter().enumerate() {
+            let (rows, min_time) = (group.num_rows() as u64, min_times.as_ref().map_or(i64::MIN, |times| times[index]));
+            let row_bytes = (group.total_byte_size() as u64 / rows.max(1)) as usize;
+            groups.push(RowGroup {
+                footer: footer.clone(),
+                index,
+                first_row,
+                rows,
+                min_time,
+                row_bytes,
+                rows_read: 0,
+                reader: None,
+            });
+            first_row += rows;
+        }
+    }
+    groups.sort_by_key(|group| group.min_time);
+    let (first_open, partly_read) =
+        position.split_first().map_or((0, position), |(first, rest)| (*first as usize, rest));
+    groups[..first_open].iter_mut().for_each(|group| group.rows_read = group.rows);
+    groups[first_open..].iter_mut().zip(partly_read).for_each(|(group, rows)| group.rows_read = *rows);
+    Ok(Box::new(Parquet { request: request.clone(), unit, groups, first_open }))
+}
+
+impl Footer {
+    fn read(file: Listed, request: &Request) -> Result<Self> {
+        let options = ArrowReaderOptions::new()
+            .with_skip_arrow_metadata(true)
+            .with_arrow_string_type(Some(ArrowStringType::Utf8View));
+        let metadata = ArrowReaderMetadata::load(&file.open()?, options)?;
+        let columns = request
+            .schema
+            .fields()
+            .iter()
+            .map(|field| find_field(metadata.schema().fields(), field.name()))
+            .collect::<Result<_>>()?;
+        Ok(Self { file, metadata, columns })
+    }
+
+    fn min_times(&self, column: usize, request: &Request, unit: Option<TimeUnit>) -> Option<Vec<i64>> {
+        let (schema, wanted) = (self.metadata.schema(), request.schema.field(column).data_type());
+        let field = schema.field(self.columns[column]?);
+        // Text does not sort as its times do, and local times do not where clocks go back.
+        let local =
+            matches!((field.data_type(), wanted), (DataType::Timestamp(_, None), DataType::Timestamp(_, Some(_))));
+        if local || !(field.data_type().is_temporal() || field.data_type().is_integer()) {
+            return None;
+        }
+        let statistics = StatisticsConverter::try_new(field.name(), schema, self.metadata.parquet_schema()).ok()?;
+        let (mins, _) =
+            conform(&statistics.row_group_mins(self.metadata.metadata().row_groups()).ok()?, wanted, unit).ok()?;
+        let DataType::Timestamp(wanted_unit, _) = wanted else { return None };
+        let tick = crate::timestamp::nanos_in(*wanted_unit) / 1000;
+        let ticks = cast(&mins, &DataType::Int64).ok()?;
+        Some(
+            ticks
+                .as_primitive::<Int64Type>()
+                .iter()
+                .map(|min| min.map_or(i64::MIN, |min| min.saturating_mul(tick)))
+                .collect(),
+        )
+    }
+}
+
+struct From(Arc<Footer>, u64);
+
+impl Records for From {
+    fn position(&self, row: usize) -> String {
+        format!("{}, row {}", self.0.file.path.display(), self.1 + row as u64 + 1)
+    }
+}
+
+impl RowGroup {
+    fn remaining(&self) -> usize {
+        (self.rows - self.rows_read) as usize
+    }
+
+    fn read(&mut self, wanted: usize, request: &Request, unit: Option<TimeUnit>) -> Result<Vec<Chunk>> {
+        let footer = self.footer.clone();
+        let mut present: Vec<_> = footer.columns.iter().flatten().copied().collect();
+        present.sort_unstable();
+        present.dedup();
+        let mut reader = match self.reader.take() {
+            Some(reader) => reader,
+            None => {
+                let builder =
+                    ParquetRecordBatchReaderBuilder::new_with_metadata(footer.file.open()?, footer.metadata.clone())
+                        .with_projection(ProjectionMask::roots(
+                            footer.metadata.parquet_schema(),
+                            present.iter().copied(),
+                        ))
+                        .with_row_groups(vec![self.index])
+                        .with_batch_size(BATCH_ROWS.min(wanted));
+                if self.rows_read > 0 { builder.with_offset(self.rows_read as usize) } else { builder }.build()?
+            }
+        };
+        let (mut chunks, goal) = (Vec::new(), self.rows.min(self.rows_read + wanted as u64));
+        while self.rows_read < goal {
+            let batch = reader.next().context("it has fewer rows than its footer says")??;
+            chunks.push(self.chunk(&batch, &present, request, unit)?);
+            self.rows_read += batch.num_rows() as u64;
+        }
+        self.reader = (self.rows_read < self.rows).then_some(reader);
+        Ok(chunks)
+    }
+
+    fn chunk(
+        &self,
+        batch: &RecordBatch,
+        present: &[usize],
+        request: &Request,
+        unit: Option<TimeUnit>,
+    ) -> Result<Chunk> {
+        let (mut columns, mut faults) = (Vec::new(), Vec::new());
+        for (field, found) in request.schema.fields().iter().zip(&self.footer.columns) {
+            let Some(found) = found.and_then(|found| present.binary_search(&found).ok()) else {
+                columns.push(new_null_array(field.data_type(), batch.num_rows()));
+                continue;
+            };
+            let (column, failures) = conform(batch.column(found), field.data_type(), unit)
+                .with_context(|| format!("column `{}`", field.name()))?;
+            columns.push(column);
+            faults.extend(
+                failures
+                    .into_iter()
+                    .map(|(row, reason)| (row, Fault::Unreadable(format!("`{}`: {reason}", field.name())))),
+            );
+        }
+        faults.sort_by_key(|(row, _)| *row);
+        faults.dedup_by_key(|(row, _)| *row);
+        let records = Box::new(From(self.footer.clone(), self.first_row + self.rows_read));
+        Ok(Chunk {
+            partition: 0,
+            rows: json::batch(&request.schema, columns, batch.num_rows())?,
+            faults,
+            received_ms: None,
+            records,
+        })
+    }
+}
+
+impl Reader for Parquet {
+    fn poll(&mut self, demand: &Demand) -> Result<Vec<Chunk>> {
+        // Enough groups for every thread, even if each is larger than the step.
+        let each = (demand.rows / rayon::current_num_threads()).max(1);
+        let (mut work, mut rows) = (Vec::new(), 0);
+        for group in self.groups[self.first_open..].iter_mut().filter(|group| group.remaining() > 0) {
+            let weight = group.row_bytes.div_ceil(256).max(1);
+            let wanted = group.remaining().min(each.div_ceil(weight));
+            rows += wanted * weight;
+            if rows > demand.rows && !work.is_empty() {
+                break;
+            }
+            work.push((group, wanted));
+        }
+        let read = |(group, wanted): (&mut RowGroup, usize)| {
+            group.read(wanted, &self.request, self.unit).with_context(|| group.footer.file.unreadable())
+        };
+        let chunks = work.into_par_iter().with_max_len(1).map(read).collect::<Result<Vec<_>>>()?;
+        self.first_open += self.groups[self.first_open..].iter().take_while(|group| group.remaining() == 0).count();
+        Ok(chunks.into_iter().flatten().collect())
+    }
+
+    fn status(&self) -> Status {
+        let bytes = |rows: fn(&RowGroup) -> u64| {
+            self.groups.iter().map(|group| rows(group) * group.row_bytes.max(1) as u64).sum()
+        };
+        Status {
+            floor: self.groups.get(self.first_open).map(|group| group.min_time),
+            ended: self.first_open == self.groups.len(),
+            progress: Some((bytes(|group| group.rows_read), bytes(|group| group.rows))),
+            ..Status::default()
+        }
+    }
+
+    fn position(&self) -> Vec<u64> {
+        let open = &self.groups[self.first_open..];
+        let begun = open.iter().rposition(|group| group.rows_read > 0).map_or(0, |last| last + 1);
+        [self.first_open as u64].into_iter().chain(open[..begun].iter().map(|group| group.rows_read)).collect()
+    }
+}

@@ -1,0 +1,83 @@
+//! Kafka clients, set up from a table's options.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{ClientConfig, ClientContext};
+
+use crate::options::Options;
+
+/// What exactly-once reading rests on, so a table cannot change it.
+const FIXED: [(&str, &str); 6] = [
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("auto.offset.reset", "error"),
+    ("enable.partition.eof", "true"),
+    ("isolation.level", "read_committed"),
+    ("allow.auto.create.topics", "false"),
+];
+
+const DEFAULTS: [(&str, &str); 7] = [
+    ("group.id", "samestream"),
+    ("client.id", "samestream"),
+    ("fetch.queue.backoff.ms", "5"),
+    ("fetch.wait.max.ms", "100"),
+    ("queued.min.messages", "1000000"),
+    ("reconnect.backoff.max.ms", "1000"),
+    ("socket.nagle.disable", "true"),
+];
+
+pub type Client = BaseConsumer<Complaints>;
+
+/// Keeps librdkafka's latest complaint for when we say that we are waiting, and out of the log.
+#[derive(Default)]
+pub struct Complaints {
+    pub latest: Mutex<Option<(RDKafkaErrorCode, String)>>,
+}
+
+impl ClientContext for Complaints {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka {facility}: {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if let Some(code) = error.rdkafka_error_code().filter(|&code| code != RDKafkaErrorCode::AllBrokersDown) {
+            *self.latest.lock() = Some((code, reason.to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for Complaints {}
+
+/// `tuning` gives way to the table's options, and `forced` to nothing.
+pub fn connect(options: &Options, tuning: &[(&str, String)], forced: &[(&str, &str)]) -> Result<Client> {
+    let mut config = ClientConfig::new();
+    config.extend(DEFAULTS.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    config.extend(tuning.iter().map(|(key, value)| (key.to_string(), value.clone())));
+    for (key, property) in options.values.keys().filter_map(|key| Some((key, key.strip_prefix("properties.")?))) {
+        let value = options.required(key)?;
+        if let Some((_, fixed)) = FIXED.iter().find(|(name, fixed)| *name == property && *fixed != value) {
+            return Err(options
+                .error(key, format!("'{key}' must be '{fixed}', or results could be lost or repeated"))
+                .into());
+        }
+        config.set(property, value);
+    }
+    config.extend(FIXED.iter().chain(forced).map(|(key, value)| (key.to_string(), value.to_string())));
+    config.create_with_context(Complaints::default()).map_err(|error| match error {
+        // The error's own text would show the value, which may be a password.
+        KafkaError::ClientConfig(_, _, key, _) => options
+            .error(&format!("properties.{key}"), format!("librdkafka has no property '{key}', or not with that value"))
+            .into(),
+        other => anyhow!(other).context("cannot make a Kafka client"),
+    })
+}
+
+/// Lets the client deliver its complaints. Returns whether a record came, which none should.
+pub fn serve(client: &Client) -> bool {
+    std::iter::from_fn(|| client.poll(Duration::ZERO)).take(1000).any(|event| event.is_ok())
+}

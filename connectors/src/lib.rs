@@ -1,0 +1,14 @@
+//! Sources, sinks and formats. Nothing here knows of operators or of state.
+
+mod datagen;
+pub mod files;
+mod json;
+mod kafka;
+mod lines;
+pub mod options;
+pub mod sink;
+pub mod source;
+mod stdin;
+pub mod timestamp;
+
+pub use json::encode_rows;

@@ -1,0 +1,45 @@
+//! The least or greatest of values that leave in the order they came.
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::packed::{Cell, Value};
+
+/// Holds only values that may yet be the best: those with no better one after them.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct MonotonicQueue {
+    values: VecDeque<Value>,
+    long_bytes: usize,
+}
+
+impl MonotonicQueue {
+    /// `better` is how a better value compares to a worse one.
+    #[inline]
+    pub fn push(&mut self, cell: Cell, better: Ordering) {
+        while let Some(beaten) = self.values.pop_back_if(|last| cell.cmp(&last.cell()) == better) {
+            self.long_bytes -= beaten.heap_bytes();
+        }
+        let value = Value::from(cell);
+        self.long_bytes += value.heap_bytes();
+        self.values.push_back(value);
+    }
+
+    /// `cell` is the oldest value that was pushed and has not left.
+    #[inline]
+    pub fn remove(&mut self, cell: Cell) {
+        if let Some(gone) = self.values.pop_front_if(|first| first.cell() == cell) {
+            self.long_bytes -= gone.heap_bytes();
+        }
+    }
+
+    #[inline]
+    pub fn best(&self) -> Option<Cell<'_>> {
+        self.values.front().map(Value::cell)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        size_of::<Value>() * self.values.capacity() + self.long_bytes
+    }
+}

@@ -1,0 +1,130 @@
+//! Packs a batch's keys and rows, and lays them out by key group.
+
+use std::sync::OnceLock;
+
+use anyhow::Result;
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::row::{RowConverter, Rows, SortField};
+use rayon::prelude::*;
+use samestream_state::{KEY_GROUPS, group_of, hash_key, row_words};
+
+use super::Side;
+use crate::BATCH_ROWS;
+use crate::packed::Packer;
+use crate::time::Times;
+
+/// Joins small batches and cuts large ones: each costs every key group a visit, and is one task.
+pub(super) fn even_out(batches: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
+    let (mut runs, mut small, mut small_rows) = (Vec::new(), Vec::new(), 0);
+    for batch in batches.into_iter().filter(|batch| batch.num_rows() > 0) {
+        let rows = batch.num_rows();
+        if rows >= BATCH_ROWS / 4 {
+            let each = rows.div_ceil(rows.div_ceil(2 * BATCH_ROWS));
+            runs.extend((0..rows).step_by(each).map(|from| vec![batch.slice(from, each.min(rows - from))]));
+            continue;
+        }
+        small.push(batch);
+        small_rows += rows;
+        if small_rows >= BATCH_ROWS {
+            runs.push(std::mem::take(&mut small));
+            small_rows = 0;
+        }
+    }
+    runs.extend((!small.is_empty()).then_some(small));
+    let join = |mut run: Vec<RecordBatch>| {
+        Ok(if run.len() == 1 { run.remove(0) } else { concat_batches(&run[0].schema(), &run)? })
+    };
+    runs.into_par_iter().map(join).collect()
+}
+
+/// One batch, ready for the key groups.
+pub(super) struct Parcel {
+    pub side: usize,
+    pub batch: RecordBatch,
+    /// For each row, group by group: the key's hash, the key, and the row.
+    words: Vec<u64>,
+    /// The batch's row at each place in `words`.
+    order: Vec<u32>,
+    /// Where each group starts, in `order` and in `words`.
+    starts: Vec<(u32, usize)>,
+    ties: OnceLock<Result<Rows, String>>,
+}
+
+impl Parcel {
+    pub fn pack(index: usize, side: &Side, batch: RecordBatch) -> Result<Self> {
+        let rows = batch.num_rows();
+        let key_packer =
+            Packer::new(&side.key_layout, side.input.keys.iter().map(|&column| batch.column(column)))?.with_one_zero();
+        let mut keys = Vec::with_capacity(rows * (side.key_layout.fixed_words() + 2));
+        let mut key_starts = Vec::with_capacity(rows);
+        for row in 0..rows {
+            key_starts.push(keys.len());
+            key_packer.pack(row, &mut keys);
+        }
+        let key = |row: usize| &keys[key_starts[row]..][..row_words(&keys[key_starts[row]..])];
+        let hashes: Vec<_> = (0..rows).map(|row| hash_key(key(row))).collect();
+        let (order, ends) = bucket(hashes.iter().map(|&hash| group_of(hash)), KEY_GROUPS);
+
+        let packer =
+            Packer::new(&side.row_layout, side.wanted.columns.iter().map(|(column, _)| batch.column(*column)))?;
+        let times = Times::of(batch.column(side.input.time));
+        let mut words = Vec::with_capacity(keys.len() + rows * (1 + side.row_layout.fixed_words()));
+        let mut starts = vec![(0, 0)];
+        for (group, end) in ends.into_iter().enumerate() {
+            for row in order[starts[group].0 as usize..end as usize].iter().map(|&row| row as usize) {
+                words.push(hashes[row]);
+                words.extend(key(row).iter().copied());
+                packer.pack(row, &mut words).set_time(times.at(row));
+            }
+            starts.push((end, words.len()));
+        }
+        Ok(Self { side: index, batch, words, order, starts, ties: OnceLock::new() })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.order.len()
+    }
+
+    /// The batch's rows in one group.
+    pub fn rows_in(&self, group: usize) -> &[u32] {
+        &self.order[self.starts[group].0 as usize..self.starts[group + 1].0 as usize]
+    }
+
+    /// The hash, key and row of each of [`Self::rows_in`].
+    pub fn records(&self, group: usize) -> impl Iterator<Item = (u64, &[u64], &[u64])> {
+        let mut words = &self.words[self.starts[group].1..self.starts[group + 1].1];
+        std::iter::from_fn(move || {
+            let (&hash, rest) = words.split_first()?;
+            let (key, rest) = rest.split_at(row_words(rest));
+            let (row, rest) = rest.split_at(row_words(rest));
+            words = rest;
+            Some((hash, key, row))
+        })
+    }
+
+    /// Bytes that order the batch's rows within an instant. Most batches never need them.
+    pub fn ties(&self, side: &Side) -> Result<&Rows> {
+        let encode = || {
+            let field = |&(column, options)| SortField::new_with_options(side.input.data_type(column).clone(), options);
+            let columns: Vec<_> =
+                side.input.ties.iter().map(|&(column, _)| self.batch.column(column).clone()).collect();
+            RowConverter::new(side.input.ties.iter().map(field).collect())?.convert_columns(&columns)
+        };
+        let rows = self.ties.get_or_init(|| encode().map_err(|error| error.to_string()));
+        rows.as_ref().map_err(|error| anyhow::anyhow!("cannot order rows of the same instant: {error}"))
+    }
+}
+
+/// A stable counting sort: the items' indexes by bucket, and where each bucket ends.
+pub(super) fn bucket(buckets: impl ExactSizeIterator<Item = usize> + Clone, count: usize) -> (Vec<u32>, Vec<u32>) {
+    let mut next = vec![0u32; count];
+    buckets.clone().for_each(|bucket| next[bucket] += 1);
+    next.iter_mut().fold(0, |start, size| start + std::mem::replace(size, start));
+    let mut order = vec![0; buckets.len()];
+    for (index, bucket) in (0..).zip(buckets) {
+        order[next[bucket] as usize] = index;
+        next[bucket] += 1;
+    }
+    (order, next)
+}

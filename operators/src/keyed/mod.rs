@@ -1,0 +1,218 @@
+//! What every keyed operator shares, leaving it only the logic for one key.
+//!
+//! A step releases the rows that the watermark has passed, packs and splits them by key group, and
+//! lets each group, in parallel, hand its keys their rows in time order. So an operator never sees
+//! rows out of order, and sees all rows of an instant together.
+
+mod buffer;
+mod exchange;
+mod group;
+mod output;
+
+use anyhow::Result;
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType, SchemaRef};
+use rayon::prelude::*;
+use samestream_state::{KEY_GROUPS, KeyGroup, KeyState, Pages};
+
+use crate::packed::Layout;
+use crate::time::{END, START, Time};
+use crate::{Flow, Operator, Resources, SetAside};
+use buffer::TimeBuffer;
+use exchange::Parcel;
+pub(crate) use group::Arrival;
+pub(crate) use output::{Output, Shape};
+
+/// Below this many rows, waking other threads costs more than it saves.
+const PARALLEL_ROWS: usize = 512;
+
+#[derive(Clone)]
+pub struct KeyedInput {
+    pub schema: SchemaRef,
+    pub time: usize,
+    pub keys: Vec<usize>,
+    /// The order of rows with the same key and time. Empty where it cannot matter.
+    pub ties: Vec<(usize, SortOptions)>,
+}
+
+impl KeyedInput {
+    pub(crate) fn data_type(&self, column: usize) -> &DataType {
+        self.schema.field(column).data_type()
+    }
+
+    pub(crate) fn key_layout(&self) -> Layout {
+        Layout::new(self.keys.iter().map(|&column| self.data_type(column).clone()))
+    }
+}
+
+/// The columns of an input that an operator wants in its packed rows.
+#[derive(Default)]
+pub(crate) struct Wanted {
+    columns: Vec<(usize, DataType)>,
+}
+
+impl Wanted {
+    /// Returns the column's place in the layout. [`DataType::Null`] asks only whether it is NULL.
+    pub fn add(&mut self, column: usize, data_type: &DataType) -> usize {
+        let serves = |(known, kept): &(usize, DataType)| *known == column && (kept == data_type || data_type.is_null());
+        self.columns.iter().position(serves).unwrap_or_else(|| {
+            self.columns.push((column, data_type.clone()));
+            self.columns.len() - 1
+        })
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout::timed(self.columns.iter().map(|(_, data_type)| data_type.clone()))
+    }
+}
+
+/// One key's turn in a step.
+pub(crate) struct Turn<'a> {
+    pub key: &'a [u64],
+    /// In time order. Empty when the key is only woken.
+    pub rows: &'a [Arrival<'a>],
+    /// Every row before this time has now been given.
+    pub watermark: Time,
+    pub pages: Pages<'a>,
+}
+
+pub(crate) trait PerKey: Send + Sync + 'static {
+    type State: KeyState;
+
+    /// Returns the watermark, later than the turn's, at which to wake the key, or `None` to delete it.
+    fn update(&self, state: &mut Option<Self::State>, turn: Turn, out: &mut Output) -> Result<Option<Time>>;
+
+    /// The output's watermark, once every key has had its turn at the input's.
+    fn watermark(&self, input: Time) -> Time {
+        input
+    }
+}
+
+struct Side {
+    input: KeyedInput,
+    key_layout: Layout,
+    wanted: Wanted,
+    row_layout: Layout,
+    buffer: TimeBuffer,
+}
+
+pub(crate) struct Keyed<L: PerKey> {
+    logic: L,
+    shape: Shape,
+    /// Rows of an earlier side come first within an instant.
+    sides: Vec<Side>,
+    groups: Vec<KeyGroup<L::State>>,
+    step_rows: usize,
+    /// How many rows to release in a step. It adapts, since a row may give many results.
+    release_rows: usize,
+    released: Time,
+    rows_remain: bool,
+    keys_remain: bool,
+    watermark: Time,
+}
+
+impl<L: PerKey> Keyed<L> {
+    pub fn start(
+        id: u64,
+        resources: &Resources,
+        inputs: Vec<(KeyedInput, Wanted)>,
+        shape: Shape,
+        logic: L,
+    ) -> Result<Box<dyn Operator>> {
+        let side = |(index, (input, wanted)): (u8, (KeyedInput, Wanted))| {
+            // Waiting rows have no key group yet, so they take numbers from the other end.
+            let space = resources.store.space(id, u8::MAX - index);
+            let buffer = TimeBuffer::restore(input.schema.clone(), input.time, space, resources.waiting.join())?;
+            Ok(Side { key_layout: input.key_layout(), row_layout: wanted.layout(), input, wanted, buffer })
+        };
+        let group = |group| KeyGroup::new(resources.store.space(id, group as u8), resources.keys.join());
+        Ok(Box::new(Self {
+            logic,
+            sides: (0..).zip(inputs).map(side).collect::<Result<_>>()?,
+            groups: (0..KEY_GROUPS).map(group).collect(),
+            step_rows: resources.step_rows,
+            release_rows: resources.step_rows.div_ceil(if shape.answers_rows() { 1 } else { 64 }),
+            shape,
+            released: START,
+            rows_remain: false,
+            keys_remain: false,
+            watermark: START,
+        }))
+    }
+
+    fn release(&mut self, watermark: Time) -> Result<Vec<Parcel>> {
+        // Keys that are still due come first, or the output's watermark would never move.
+        if !self.keys_remain {
+            let cuts = self.sides.iter().map(|side| side.buffer.cut(watermark, self.release_rows));
+            self.released = cuts.fold(watermark, Time::min);
+        }
+        self.rows_remain = self.released < watermark;
+        let mut batches = Vec::new();
+        for (index, side) in self.sides.iter_mut().enumerate() {
+            batches.extend(
+                exchange::even_out(side.buffer.release(self.released)?)?.into_iter().map(|batch| (index, batch)),
+            );
+        }
+        let sides = &self.sides;
+        batches.into_par_iter().map(|(index, batch)| Parcel::pack(index, &sides[index], batch)).collect()
+    }
+
+    fn run_groups(&mut self, parcels: &[Parcel]) -> Result<Vec<Output>> {
+        // Waking only frees state where results are answers to rows, so the end can skip it.
+        let wakes = self.released < END || !self.shape.answers_rows();
+        let step = group::Step {
+            logic: &self.logic,
+            sides: &self.sides,
+            parcels,
+            watermark: self.released,
+            wake_limit: if wakes { (self.release_rows / 32).max(16) } else { 0 },
+        };
+        let run = |(index, group)| step.run(index, group);
+        let outputs = if parcels.iter().map(Parcel::rows).sum::<usize>() < PARALLEL_ROWS && !self.keys_remain {
+            self.groups.iter_mut().enumerate().map(run).collect()
+        } else {
+            self.groups.par_iter_mut().with_max_len(1).enumerate().map(run).collect()
+        };
+        self.keys_remain = wakes && self.groups.iter().any(|group| group.may_be_due(self.released));
+        outputs
+    }
+}
+
+impl<L: PerKey> Operator for Keyed<L> {
+    fn step(&mut self, inputs: Vec<Flow>, set_aside: &mut Vec<SetAside>) -> Result<Flow> {
+        let watermark = inputs.iter().map(|flow| flow.watermark).fold(END, Time::min);
+        for (side, flow) in self.sides.iter_mut().zip(inputs) {
+            side.buffer.push(flow.batches);
+        }
+        let parcels = self.release(watermark)?;
+        let outputs = self.run_groups(&parcels)?;
+        let batches = self.shape.assemble(parcels, &outputs, set_aside)?;
+        self.sides.iter_mut().try_for_each(|side| side.buffer.settle())?;
+        if !self.keys_remain {
+            self.watermark = match self.released {
+                START | END => self.released,
+                released => self.logic.watermark(released).max(self.watermark),
+            };
+        }
+        let flow = Flow { batches, watermark: self.watermark };
+        if flow.rows() > 2 * self.step_rows {
+            self.release_rows = (self.release_rows / (flow.rows() / self.step_rows)).max(1);
+        } else if self.has_backlog() && flow.rows() < self.step_rows / 2 {
+            self.release_rows = (2 * self.release_rows).min(self.step_rows);
+        }
+        Ok(flow)
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.rows_remain || self.keys_remain
+    }
+
+    fn waiting_rows(&self) -> usize {
+        self.sides.iter().map(|side| side.buffer.rows()).sum()
+    }
+
+    fn save(&mut self) -> Result<()> {
+        self.sides.iter_mut().try_for_each(|side| side.buffer.save())?;
+        self.groups.par_iter_mut().try_for_each(KeyGroup::save)
+    }
+}

@@ -1,0 +1,79 @@
+//! Streaming operators: batches and watermarks in and out, with no I/O and no clock.
+//!
+//! The same operators serve a live job and a replay. They cannot tell the two apart: a step may
+//! bring a few rows or millions, and the results do not depend on where the steps are cut.
+
+pub mod aggregate;
+pub mod calc;
+mod keyed;
+pub mod over;
+mod packed;
+pub mod time;
+pub mod window;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use arrow::record_batch::RecordBatch;
+use samestream_state::{Pool, Store};
+
+pub use keyed::KeyedInput;
+use time::Time;
+
+/// Small enough for a batch's working set to stay in a core's cache.
+pub const BATCH_ROWS: usize = 8192;
+
+/// What crosses one edge of the graph in one step.
+#[derive(Clone)]
+pub struct Flow {
+    pub batches: Vec<RecordBatch>,
+    /// No later step brings a row with an event time before this. [`time::END`] once the edge has
+    /// ended, also where its rows have no event time.
+    pub watermark: Time,
+}
+
+impl Flow {
+    pub fn rows(&self) -> usize {
+        self.batches.iter().map(RecordBatch::num_rows).sum()
+    }
+}
+
+pub trait Operator: Send {
+    /// Takes one flow for each input.
+    fn step(&mut self, inputs: Vec<Flow>, set_aside: &mut Vec<SetAside>) -> Result<Flow>;
+
+    /// Whether it stopped short to bound its memory, and can go on without new input.
+    fn has_backlog(&self) -> bool {
+        false
+    }
+
+    /// How many rows wait for the watermark.
+    fn waiting_rows(&self) -> usize {
+        0
+    }
+
+    /// Writes to the store what changed since the last call.
+    fn save(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A row that an operator could not process.
+pub struct SetAside {
+    pub row: RecordBatch,
+    /// Names the source record, for a row that has passed no stateful step.
+    pub origin: Option<u64>,
+    pub reason: String,
+}
+
+/// What a stateful operator runs on.
+#[derive(Clone)]
+pub struct Resources {
+    pub store: Arc<Store>,
+    /// For keyed state.
+    pub keys: Arc<Pool>,
+    /// For rows that wait for the watermark.
+    pub waiting: Arc<Pool>,
+    /// About how many rows one step may take in or give out.
+    pub step_rows: usize,
+}

@@ -1,0 +1,122 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+const LEAST_MEMORY: ByteSize = ByteSize::mib(16);
+
+/// One SQL file computes features live from Kafka and by replay from archives, bit for bit.
+#[derive(Parser)]
+#[command(name = "samestream", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Common {
+    /// The value of ${NAME} in the job, in place of the environment's
+    #[arg(long, global = true, value_name = "NAME=VALUE", value_parser = pair::<String>)]
+    pub var: Vec<(String, String)>,
+    /// Worker threads [default: one for each core]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    /// Such as 4GiB; state beyond it goes to disk [default: half of the machine's or container's]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = memory)]
+    pub memory: Option<usize>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a job on its declared connectors, from its checkpoint if it has one
+    Run {
+        /// The SQL file
+        job: PathBuf,
+        /// The folder for checkpoints and rejected rows [default: JOB.state]
+        #[arg(long, value_name = "DIR")]
+        state: Option<PathBuf>,
+        /// Stop at the sources' present end
+        #[arg(long)]
+        until: Option<Until>,
+        /// How often to checkpoint, and so to commit result files
+        #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
+        checkpoint_interval: Duration,
+    },
+    /// Compute a job's results from files, into a folder of their own
+    Replay {
+        /// The SQL file
+        job: PathBuf,
+        /// Read a table from this file, folder or glob
+        #[arg(long, value_name = "TABLE=PATH", value_parser = pair::<PathBuf>)]
+        input: Vec<(String, PathBuf)>,
+        /// Each sink lands in DIR/SINK/ [default: JOB.replay]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        /// Of the results
+        #[arg(long, default_value = "parquet")]
+        format: Format,
+        /// Replace the results of an earlier replay
+        #[arg(long)]
+        overwrite: bool,
+    },
+    /// Check a job, and show its steps and the state they keep
+    Explain {
+        /// The SQL file
+        job: PathBuf,
+    },
+    /// Compute card features from generated payments, live and by replay, and compare them
+    Demo {
+        /// How many payments to generate
+        #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1..=20_000_000))]
+        payments: u64,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Until {
+    /// Leave windows open, ready to resume
+    CaughtUp,
+    /// Close windows too, which is final
+    Drained,
+}
+
+impl From<Until> for samestream::Until {
+    fn from(until: Until) -> Self {
+        match until {
+            Until::CaughtUp => Self::CaughtUp,
+            Until::Drained => Self::Drained,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Parquet,
+    Json,
+}
+
+impl From<Format> for samestream::Format {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::Parquet => Self::Parquet,
+            Format::Json => Self::Json,
+        }
+    }
+}
+
+fn pair<T: From<String>>(text: &str) -> Result<(String, T), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned().into()))
+        .ok_or("expected a name, `=` and a value")
+}
+
+fn memory(text: &str) -> Result<usize, String> {
+    let size: ByteSize = text.parse()?;
+    if size < LEAST_MEMORY { Err(format!("the least is {LEAST_MEMORY}")) } else { Ok(size.as_u64() as usize) }
+}

@@ -1,0 +1,90 @@
+//! The `samestream` command.
+
+mod arguments;
+mod demo;
+mod report;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use samestream::{Job, ReplayOptions, RunOptions, Settings, SqlError, UsageError, Variables};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use arguments::{Arguments, Command, Common};
+
+pub fn main() -> ExitCode {
+    let Arguments { command, common } = Arguments::parse();
+    match execute(command, &common) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader of our output has all that it wants, as `head` does.
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(if error.is::<SqlError>() || error.is::<UsageError>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn execute(command: Command, common: &Common) -> Result<()> {
+    report::start_log();
+    match command {
+        Command::Explain { job } => Ok(write!(std::io::stdout(), "{}", plan(&job, common)?)?),
+        Command::Demo { payments } => demo::run(payments, &settings(common)?),
+        Command::Run { job, state, until, checkpoint_interval } => {
+            let options = RunOptions {
+                state: state.unwrap_or_else(|| named_after(&job, "state")),
+                until: until.map(Into::into),
+                checkpoint_interval,
+            };
+            let job = plan(&job, common)?;
+            report::on(&settings(common)?, &options.state, |settings| samestream::run(&job, &options, settings))
+                .map(drop)
+        }
+        Command::Replay { job: path, input, out, format, overwrite } => {
+            let job = plan(&path, common)?;
+            // A job that only prints has no results to protect.
+            let overwrite = overwrite || (out.is_none() && job.only_prints());
+            let options = ReplayOptions {
+                inputs: input,
+                out: out.unwrap_or_else(|| named_after(&path, "replay")),
+                format: format.into(),
+                overwrite,
+            };
+            report::on(&settings(common)?, &options.out, |settings| samestream::replay(&job, &options, settings))
+                .map(drop)
+        }
+    }
+}
+
+fn named_after(job: &Path, extension: &str) -> PathBuf {
+    Path::new(job.file_name().unwrap_or_default()).with_extension(extension)
+}
+
+fn plan(path: &Path, common: &Common) -> Result<Job> {
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| UsageError(format!("cannot read {}: {error}", path.display())))?;
+    let environment =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    Ok(Job::plan(&path.to_string_lossy(), &text, Variables(environment.chain(common.var.iter().cloned()).collect()))?)
+}
+
+/// The first SIGINT or SIGTERM stops the job cleanly, and a second at once.
+fn settings(common: &Common) -> Result<Settings> {
+    let mut settings = Settings::default();
+    settings.threads = common.threads.map_or(settings.threads, usize::from);
+    settings.memory_bytes = common.memory.unwrap_or(settings.memory_bytes);
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_shutdown(signal, 1, settings.stop.clone())?;
+        signal_hook::flag::register(signal, settings.stop.clone())?;
+    }
+    Ok(settings)
+}

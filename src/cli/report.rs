@@ -1,0 +1,110 @@
+//! What goes to standard error: the log, a progress bar on a terminal, and the summary.
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use anyhow::Result;
+use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressStyle};
+use itertools::Itertools;
+use samestream::{Progress, Settings};
+
+const STEPS: u64 = 10_000;
+
+/// Hides itself where standard error is no terminal.
+static TERMINAL: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+struct AboveBar;
+
+impl Write for AboveBar {
+    fn write(&mut self, text: &[u8]) -> std::io::Result<usize> {
+        TERMINAL.suspend(|| std::io::stderr().write(text))
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn start_log() {
+    tracing_subscriber::fmt().with_target(false).with_writer(|| AboveBar).init();
+}
+
+/// Shows the progress of `work`, then its summary. `folder` is where its `_rejected/` is.
+pub fn on(settings: &Settings, folder: &Path, work: impl FnOnce(&Settings) -> Result<Progress>) -> Result<Progress> {
+    let (bar, began) = (TERMINAL.add(ProgressBar::new(STEPS)), Instant::now());
+    let styles = [
+        ProgressStyle::with_template("{bar:30} {percent:>3}%  {msg}, {eta} left")?,
+        ProgressStyle::with_template("{spinner} {msg}")?,
+    ];
+    let latest = Arc::new(parking_lot::Mutex::new(None));
+    let (shown, seen) = (bar.clone(), latest.clone());
+    let observer = move |progress: &Progress| {
+        *seen.lock() = Some(progress.clone());
+        if !shown.is_hidden() {
+            let backlog = progress.done.filter(|&done| done < 0.99);
+            shown.set_style(styles[usize::from(backlog.is_none())].clone());
+            shown.set_position((backlog.unwrap_or(1.0) * STEPS as f64) as u64);
+            shown.set_message(format!("{} rows in, {}", HumanCount(rows_in(progress)), rate(progress, began)));
+            shown.tick();
+        }
+        Ok(())
+    };
+    let outcome = work(&Settings { observer: Some(Arc::new(observer)), ..settings.clone() });
+    bar.finish_and_clear();
+    if let Some(progress) = outcome.as_ref().ok().or(latest.lock().as_ref()) {
+        eprint!("{}", summary(progress, outcome.is_ok().then_some(folder), began));
+    }
+    outcome
+}
+
+fn rows_in(progress: &Progress) -> u64 {
+    progress.tables.iter().map(|(_, counts)| counts.rows).sum()
+}
+
+fn rate(progress: &Progress, began: Instant) -> String {
+    format!("{} rows/s", HumanCount((rows_in(progress) as f64 / began.elapsed().as_secs_f64()) as u64))
+}
+
+/// `folder` is absent if the run failed, so that what it set aside was not committed.
+fn summary(progress: &Progress, folder: Option<&Path>, began: Instant) -> String {
+    let rows_out: u64 = progress.sinks.iter().map(|(_, rows)| rows).sum();
+    let mut lines = vec![format!(
+        "{} after {:.2} s: {} rows in, {} out, {} set aside ({})",
+        if folder.is_none() {
+            "failed"
+        } else if progress.finished {
+            "finished"
+        } else {
+            "stopped"
+        },
+        began.elapsed().as_secs_f64(),
+        HumanCount(rows_in(progress)),
+        HumanCount(rows_out),
+        HumanCount(progress.set_aside),
+        rate(progress, began),
+    )];
+    for (table, counts) in &progress.tables {
+        let kinds = [
+            (counts.unreadable, "unreadable"),
+            (counts.late, "late"),
+            (counts.admitted, "late and admitted"),
+            (counts.tombstones, "tombstones skipped"),
+        ];
+        let details = kinds
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, kind)| format!(", {} {kind}", HumanCount(*count)))
+            .join("");
+        lines.push(format!("  from {table}: {} rows{details}", HumanCount(counts.rows)));
+    }
+    lines.extend(progress.sinks.iter().map(|(sink, rows)| format!("  to {sink}: {} rows", HumanCount(*rows))));
+    lines.extend(
+        folder
+            .filter(|_| progress.set_aside > 0)
+            .map(|folder| format!("  rows set aside are in {}", folder.join("_rejected").display())),
+    );
+    lines.extend(progress.notes.iter().map(|note| format!("  {note}")));
+    lines.join("\n") + "\n"
+}

@@ -1,0 +1,16 @@
+//! One SQL file computes features live and by replay, and both give the same rows, bit for bit.
+//!
+//! Plan a [`Job`], then [`run`] or [`replay`] it.
+
+mod explain;
+mod graph;
+mod runtime;
+mod sql;
+
+pub use graph::Job;
+pub use runtime::{
+    Clock, Observer, Progress, ReplayOptions, RunOptions, Settings, TableCounts, Until, UsageError, replay, run,
+};
+pub use samestream_connectors::files::Format;
+pub use samestream_connectors::options::Variables;
+pub use sql::SqlError;

@@ -1,0 +1,120 @@
+//! Takes checkpoints between steps, and completes them in the background.
+//!
+//! The order is what makes output exactly once: result files are made durable under hidden names,
+//! then the manifest that names them is stored, and only then are they shown. A crash before the
+//! manifest leaves files that recovery deletes, and one after it files that recovery shows.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use anyhow::{Context, Result};
+use samestream_connectors::sink::Sealed;
+use samestream_state::{Checkpoints, Store};
+use serde::{Deserialize, Serialize};
+
+use super::driver::{Checkpointing, Driver};
+use super::intake::TableRecord;
+
+/// What a checkpoint holds beside the keyed state. It has no SQL text and no options.
+#[derive(Serialize, Deserialize)]
+pub struct JobRecord {
+    /// Marks the result files as this job's.
+    pub writer: u64,
+    /// A hash of all that each sink's rows are computed by.
+    pub sinks: BTreeMap<String, u64>,
+    pub tables: BTreeMap<String, TableRecord>,
+    pub sealed: Vec<Sealed>,
+    pub finished: bool,
+}
+
+pub struct Committer {
+    /// Away while a checkpoint completes.
+    checkpoints: Option<Checkpoints>,
+    completing: Option<JoinHandle<Result<Checkpoints>>>,
+    store: Arc<Store>,
+    scratch: PathBuf,
+    writer: u64,
+    sinks: BTreeMap<String, u64>,
+    interval_ms: i64,
+    /// From when the interval counts. Absent until the driver has seen the last one complete.
+    idle_since_ms: Option<i64>,
+}
+
+impl Committer {
+    pub fn new(
+        checkpoints: Checkpoints,
+        store: Arc<Store>,
+        scratch: PathBuf,
+        writer: u64,
+        sinks: BTreeMap<String, u64>,
+        interval_ms: i64,
+    ) -> Self {
+        Self {
+            checkpoints: Some(checkpoints),
+            completing: None,
+            store,
+            scratch,
+            writer,
+            sinks,
+            interval_ms,
+            idle_since_ms: None,
+        }
+    }
+
+    /// Waits for the checkpoint in progress.
+    pub fn complete(&mut self) -> Result<()> {
+        if let Some(thread) = self.completing.take() {
+            let completed = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            self.checkpoints = Some(completed.context("cannot complete a checkpoint")?);
+        }
+        Ok(())
+    }
+}
+
+impl Checkpointing for Committer {
+    fn is_due(&mut self, now_ms: i64) -> Result<bool> {
+        if self.completing.as_ref().is_some_and(|thread| !thread.is_finished()) {
+            return Ok(false);
+        }
+        self.complete()?;
+        // Either way, since the clock may be set back.
+        Ok((now_ms - *self.idle_since_ms.get_or_insert(now_ms)).abs() >= self.interval_ms)
+    }
+
+    fn take(&mut self, driver: &mut Driver) -> Result<()> {
+        self.complete()?;
+        let mut checkpoints = self.checkpoints.take().context("an earlier checkpoint failed")?;
+        let finished = driver.executor.finished;
+        if !finished {
+            driver.executor.save()?;
+        }
+        let tables = driver
+            .intakes
+            .iter()
+            .map(|intake| Ok((intake.plan.name.clone(), intake.record()?)))
+            .collect::<Result<_>>()?;
+        let record =
+            JobRecord { writer: self.writer, sinks: self.sinks.clone(), tables, sealed: driver.seal()?, finished };
+        let (store, scratch) = ((!finished).then(|| self.store.freeze()), self.scratch.clone());
+        self.idle_since_ms = None;
+        self.completing = Some(std::thread::spawn(move || {
+            record.sealed.iter().try_for_each(Sealed::make_durable)?;
+            let uploaded_bytes = checkpoints.write(store, &scratch, &record)?;
+            record.sealed.iter().try_for_each(Sealed::show)?;
+            metrics::counter!("samestream_checkpoint_bytes_total").increment(uploaded_bytes);
+            Ok(checkpoints)
+        }));
+        Ok(())
+    }
+}
+
+impl Drop for Committer {
+    /// The state's lock must not be released while a checkpoint is still being written.
+    fn drop(&mut self) {
+        if let Err(error) = self.complete() {
+            tracing::warn!("{error:#}");
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The loop that both `run` and `replay` are.
+//!
+//! Each turn reads one step, computes the one before and writes the one before that, all at once.
+//! For a checkpoint the driver stops reading until those are through, so sources, state and sinks
+//! agree with no barriers to align.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use arrow::array::RecordBatch;
+use rayon::prelude::*;
+use samestream_connectors::sink::{Sealed, Sink};
+use samestream_connectors::source::Signals;
+
+use super::executor::Executor;
+use super::intake::{Delivery, Intake};
+use super::{Progress, Settings};
+use crate::graph::Job;
+
+/// Sources ring when rows come. This is for what only the clock brings.
+const IDLE_WAIT: Duration = Duration::from_millis(25);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Until {
+    /// The sources' present end, with windows left open.
+    CaughtUp,
+    /// The same, but windows are closed, which is final.
+    Drained,
+}
+
+/// What `run` does between steps, and `replay` does not.
+pub trait Checkpointing {
+    fn is_due(&mut self, now_ms: i64) -> Result<bool>;
+    fn take(&mut self, driver: &mut Driver) -> Result<()>;
+}
+
+pub struct Driver<'a> {
+    pub job: &'a Job,
+    pub settings: &'a Settings,
+    pub signals: Arc<Signals>,
+    pub step_rows: usize,
+    pub until: Option<Until>,
+    pub intakes: Vec<Intake<'a>>,
+    pub executor: Executor<'a>,
+    /// The job's sinks, then the one for rows set aside, each with the rows it was given.
+    pub sinks: Vec<(Box<dyn Sink>, u64)>,
+}
+
+impl Driver<'_> {
+    /// Returns with nothing in flight: at the end of the input, at `until`, or when asked to stop.
+    pub fn drive(&mut self, mut checkpointing: Option<&mut dyn Checkpointing>) -> Result<()> {
+        let (mut inbox, mut outbox) = (None, None);
+        let (mut reading, mut changed, mut pausing) = (true, false, false);
+        loop {
+            let (now_ms, stopping) = (self.settings.clock.now_ms(), self.signals.stopping());
+            if let Some(checkpointing) = &mut checkpointing {
+                pausing |= checkpointing.is_due(now_ms)? && changed;
+            }
+            // A backlog can wait in the state, but rows that have been read cannot.
+            let halting = pausing || stopping;
+            let backlog = self.executor.has_backlog() && !halting;
+            let to_compute = if backlog { Some(Delivery::default()) } else { inbox.take() };
+            let reads = reading && !halting && inbox.is_none();
+            let busy = to_compute.is_some() || outbox.is_some();
+            let (to_write, drain) = (outbox.take(), self.until == Some(Until::Drained));
+            let ((written, computed), read) = rayon::join(
+                || {
+                    rayon::join(
+                        || write(&mut self.sinks, to_write),
+                        || to_compute.map(|delivery| self.executor.step(delivery)).transpose(),
+                    )
+                },
+                || if reads { read(&mut self.intakes, self.step_rows, now_ms, drain) } else { Ok(None) },
+            );
+            written?;
+            (outbox, inbox) = (computed?, inbox.or(read?));
+            if reads {
+                let at_end = |intake: &Intake| intake.status.ended || (self.until.is_some() && intake.status.caught_up);
+                reading = !self.intakes.iter().all(at_end);
+            }
+            changed |= busy;
+            if let Some(observer) = &self.settings.observer {
+                observer(&self.progress())?;
+            }
+            let waiting_rows = self.executor.waiting_rows();
+            self.intakes.iter_mut().for_each(|intake| intake.report_stall(now_ms, waiting_rows));
+            if inbox.is_some() || outbox.is_some() {
+                continue;
+            }
+            if stopping || !(reading || self.executor.has_backlog()) {
+                return Ok(());
+            }
+            if let Some(checkpointing) = checkpointing.as_mut().filter(|_| pausing) {
+                checkpointing.take(self)?;
+                (changed, pausing) = (false, false);
+            } else if !busy {
+                self.signals.wait(IDLE_WAIT);
+            }
+        }
+    }
+
+    pub fn seal(&mut self) -> Result<Vec<Sealed>> {
+        let (finished, results) = (self.executor.finished, self.job.sinks.len());
+        let sealed =
+            self.sinks.par_iter_mut().enumerate().map(|(index, (sink, _))| sink.seal(finished && index < results));
+        Ok(sealed.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+
+    pub fn progress(&self) -> Progress {
+        let shares: Option<Vec<_>> = self.intakes.iter().map(|intake| intake.status.progress).collect();
+        let read = shares.map(|shares| {
+            shares.iter().map(|&(done, all)| if all == 0 { 1.0 } else { done as f64 / all as f64 }).fold(1.0, f64::min)
+        });
+        // Rows that wait have had about half of their work done.
+        let rows: u64 = self.intakes.iter().map(|intake| intake.counts.rows).sum();
+        let waiting = (self.executor.waiting_rows() as f64 / rows.max(1) as f64).min(1.0);
+        Progress {
+            tables: self.intakes.iter().map(|intake| (intake.plan.name.clone(), intake.counts)).collect(),
+            sinks: self.job.sinks.iter().zip(&self.sinks).map(|(plan, (_, rows))| (plan.name.clone(), *rows)).collect(),
+            set_aside: self.sinks.last().map_or(0, |(_, rows)| *rows),
+            done: read.map(|read| read * (1.0 - waiting / 2.0)),
+            finished: self.executor.finished,
+            notes: self
+                .intakes
+                .iter()
+                .flat_map(|intake| {
+                    intake.status.notes.iter().map(|note| format!("table `{}`: {note}", intake.plan.name))
+                })
+                .collect(),
+        }
+    }
+}
+
+/// `None` if there is nothing new.
+fn read(intakes: &mut [Intake], step_rows: usize, now_ms: i64, drain: bool) -> Result<Option<Delivery>> {
+    let (mut delivery, mut moved, rows) = (Delivery::default(), false, step_rows.div_ceil(intakes.len()));
+    for intake in intakes {
+        let before = intake.watermark;
+        intake.read(rows, now_ms, drain, &mut delivery)?;
+        moved |= intake.watermark != before;
+    }
+    Ok((moved || !delivery.provenance.is_empty()).then_some(delivery))
+}
+
+fn write(sinks: &mut [(Box<dyn Sink>, u64)], results: Option<Vec<Vec<RecordBatch>>>) -> Result<()> {
+    sinks.par_iter_mut().zip(results.unwrap_or_default()).try_for_each(|((sink, rows), batches)| {
+        *rows += batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
+        sink.write(batches)
+    })
+}

@@ -1,0 +1,128 @@
+//! Passes one step's rows through the graph.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use samestream_operators::time::{END, START, Time};
+use samestream_operators::{Flow, Operator, Resources};
+
+use super::intake::Delivery;
+use super::rejects::{self, Reject};
+use crate::graph::{Job, Step};
+
+enum Running {
+    Scan { source: usize, columns: Vec<usize> },
+    Operator(Box<dyn Operator>),
+}
+
+pub struct Executor<'a> {
+    job: &'a Job,
+    nodes: Vec<Running>,
+    /// The last node that reads each node, after which its rows can go. Absent if a sink reads it.
+    last_readers: Vec<Option<usize>>,
+    source_watermarks: Vec<Time>,
+    pub finished: bool,
+}
+
+fn pick(batches: &[RecordBatch], columns: &[usize], schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    let pick = |batch: &RecordBatch| {
+        let (columns, rows) =
+            (columns.iter().map(|&column| batch.column(column).clone()).collect(), Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &RecordBatchOptions::new().with_row_count(rows))?)
+    };
+    batches.iter().filter(|batch| batch.num_rows() > 0).map(pick).collect()
+}
+
+impl<'a> Executor<'a> {
+    pub fn start(job: &'a Job, resources: &Resources) -> Result<Self> {
+        let start = |node: &crate::graph::Node| {
+            Ok(Running::Operator(match &node.step {
+                Step::Scan { source, columns } => {
+                    let delivered = &job.sources[*source].columns;
+                    let places = columns.iter().filter_map(|column| delivered.binary_search(column).ok());
+                    return Ok(Running::Scan { source: *source, columns: places.chain([delivered.len()]).collect() });
+                }
+                Step::Calc(calc) => Box::new(calc.clone()),
+                Step::Over(over) => over.start(node.id, resources)?,
+                Step::Window(window) => window.start(node.id, resources)?,
+            }))
+        };
+        let last_reader = |index| {
+            job.nodes
+                .iter()
+                .rposition(|node| node.inputs.contains(&index))
+                .filter(|_| job.sinks.iter().all(|sink| sink.node != index))
+        };
+        Ok(Self {
+            job,
+            nodes: job.nodes.iter().map(start).collect::<Result<_>>()?,
+            last_readers: (0..job.nodes.len()).map(last_reader).collect(),
+            source_watermarks: vec![START; job.sources.len()],
+            finished: false,
+        })
+    }
+
+    fn operators(&self) -> impl Iterator<Item = &dyn Operator> {
+        self.nodes
+            .iter()
+            .filter_map(|node| if let Running::Operator(operator) = node { Some(&**operator) } else { None })
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        self.operators().any(Operator::has_backlog)
+    }
+
+    pub fn waiting_rows(&self) -> usize {
+        self.operators().map(Operator::waiting_rows).sum()
+    }
+
+    pub fn save(&mut self) -> Result<()> {
+        self.nodes
+            .iter_mut()
+            .try_for_each(|node| if let Running::Operator(operator) = node { operator.save() } else { Ok(()) })
+    }
+
+    /// Returns the rows for each sink, and then those set aside. An empty delivery works off backlog.
+    pub fn step(&mut self, delivery: Delivery) -> Result<Vec<Vec<RecordBatch>>> {
+        let Delivery { flows: delivered, provenance, mut rejects } = delivery;
+        self.source_watermarks.iter_mut().zip(&delivered).for_each(|(watermark, flow)| *watermark = flow.watermark);
+        let (mut flows, mut rejected_origins) = (Vec::<Flow>::new(), HashSet::new());
+        for (index, (running, node)) in self.nodes.iter_mut().zip(&self.job.nodes).enumerate() {
+            let inputs = node.inputs.iter().map(|&input| flows[input].clone()).collect();
+            node.inputs
+                .iter()
+                .filter(|&&input| self.last_readers[input] == Some(index))
+                .for_each(|&input| flows[input].batches.clear());
+            let mut set_aside = Vec::new();
+            flows.push(match running {
+                Running::Scan { source, columns } => {
+                    let batches =
+                        pick(delivered.get(*source).map_or(&[], |flow| &flow.batches), columns, &node.schema)?;
+                    Flow { batches, watermark: self.source_watermarks[*source] }
+                }
+                Running::Operator(operator) => operator.step(inputs, &mut set_aside)?,
+            });
+            for failure in set_aside
+                .into_iter()
+                .filter(|failure| failure.origin.is_none_or(|origin| rejected_origins.insert(origin)))
+            {
+                rejects.push(match failure.origin {
+                    Some(origin) => {
+                        provenance[(origin >> 32) as usize].reject(origin as u32 as usize, failure.reason)?
+                    }
+                    None => Reject::result(first_sink_of(self.job, index), &failure.row, failure.reason)?,
+                });
+            }
+        }
+        self.finished = flows.iter().all(|flow| flow.watermark == END);
+        let results = self.job.sinks.iter().map(|sink| pick(&flows[sink.node].batches, &sink.columns, &sink.schema));
+        results.chain([rejects::batches(&rejects)]).collect()
+    }
+}
+
+/// Nodes are added query by query, so the first sink at or after a node is one that it feeds.
+fn first_sink_of(job: &Job, node: usize) -> &str {
+    job.sinks.iter().find(|sink| sink.node >= node).map_or("", |sink| &sink.name)
+}

@@ -1,0 +1,166 @@
+//! `run`: a job on its declared connectors, resumed from its state folder.
+
+use std::collections::BTreeMap;
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
+use object_store::local::LocalFileSystem;
+use samestream_connectors::files::Format;
+use samestream_connectors::sink::{Blackhole, FileSink, Print, Sealed, Sink, SinkKind};
+use samestream_connectors::source::{Interrupted, Opening, Signals};
+use samestream_state::Checkpoints;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::budget::Budget;
+use super::committer::{Committer, JobRecord};
+use super::driver::{Checkpointing, Driver, Until};
+use super::executor::Executor;
+use super::intake::Intake;
+use super::{Progress, Settings, UsageError, execute, rejects};
+use crate::graph::{Job, SinkPlan};
+
+/// Scratch space, emptied at every start, so its name must be one that no user's folder has.
+const WORK: &str = ".samestream-work";
+
+pub struct RunOptions {
+    pub state: PathBuf,
+    /// Without it, the job runs until its input ends or it is stopped.
+    pub until: Option<Until>,
+    pub checkpoint_interval: Duration,
+}
+
+/// Runs a job live, from its checkpoint if it has one.
+pub fn run(job: &Job, options: &RunOptions, settings: &Settings) -> Result<Progress> {
+    let state = &options.state;
+    ensure!(!state.to_string_lossy().contains("://"), UsageError("--state must be a local folder".into()));
+    std::fs::create_dir_all(state.join("checkpoint"))
+        .with_context(|| format!("cannot make the state folder {}", state.display()))?;
+    let _lock = lock(&state.join("lock")).with_context(|| format!("cannot use the state in {}", state.display()))?;
+    clear(&state.join(WORK))?;
+    let outcome = execute(job, settings, || resume(job, options, settings));
+    clear(&state.join(WORK))?;
+    match outcome {
+        Err(error) if error.is::<Interrupted>() => Ok(Progress::default()),
+        other => other,
+    }
+}
+
+/// Held until the file is dropped or the process dies.
+pub(super) fn lock(path: &Path) -> Result<File> {
+    let file = File::options().create(true).append(true).read(true).open(path)?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => bail!("another samestream process is using it"),
+        other => Ok(other.map(|()| file)?),
+    }
+}
+
+pub(super) fn clear(folder: &Path) -> Result<()> {
+    if folder.exists() {
+        std::fs::remove_dir_all(folder).with_context(|| format!("cannot remove {}", folder.display()))?;
+    }
+    Ok(())
+}
+
+fn sink_ids(job: &Job) -> BTreeMap<String, u64> {
+    let id = |sink: &SinkPlan| {
+        let names = sink.schema.fields().iter().map(|field| field.name()).collect_vec();
+        xxh3_64(format!("{:x} {:?} {names:?}", job.nodes[sink.node].id, sink.columns).as_bytes())
+    };
+    job.sinks.iter().map(|sink| (sink.name.clone(), id(sink))).collect()
+}
+
+/// State computed by other SQL would give results that no replay gives.
+fn check_fit(stored: &BTreeMap<String, u64>, planned: &BTreeMap<String, u64>) -> Result<()> {
+    let difference = |name: &String| match (stored.get(name), planned.get(name)) {
+        (None, _) => Some(format!("`{name}` is new")),
+        (_, None) => Some(format!("`{name}` is gone")),
+        (before, now) => (before != now).then(|| format!("`{name}` is computed differently")),
+    };
+    let differences = stored.keys().chain(planned.keys()).unique().filter_map(difference).join(", ");
+    ensure!(
+        differences.is_empty(),
+        "the job has been edited and the checkpoint does not fit it: {differences}. Undo the edit, or start afresh with another --state"
+    );
+    Ok(())
+}
+
+fn resume(job: &Job, options: &RunOptions, settings: &Settings) -> Result<Progress> {
+    let (state, work) = (&options.state, options.state.join(WORK));
+    let unusable = || format!("cannot resume from {}", state.display());
+    let objects = LocalFileSystem::new_with_prefix(state.join("checkpoint"))?.with_fsync(true);
+    let checkpoints = Checkpoints::open(Arc::new(objects)).with_context(unusable)?;
+    let (stored, sink_ids) = (checkpoints.job::<JobRecord>().with_context(unusable)?, sink_ids(job));
+    if let Some(stored) = &stored {
+        stored.sealed.iter().try_for_each(Sealed::show)?;
+        check_fit(&stored.sinks, &sink_ids).with_context(unusable)?;
+        if stored.finished {
+            let note = format!("nothing to do: the job in {} has already read its input to the end", state.display());
+            return Ok(Progress { finished: true, notes: vec![note], ..Progress::default() });
+        }
+    }
+    checkpoints.restore(&work.join("db")).with_context(unusable)?;
+
+    let (budget, signals) = (Budget::new(job, settings), Arc::new(Signals::stopped_by(settings.stop.clone())));
+    let writer = stored.as_ref().map_or_else(|| uuid::Uuid::new_v4().as_u64_pair().1, |stored| stored.writer);
+    let mut sinks: Vec<_> = job
+        .sinks
+        .iter()
+        .map(|sink| open_sink(sink, writer, &budget).with_context(|| format!("sink `{}`", sink.name)))
+        .try_collect()?;
+    sinks.push(Box::new(FileSink::open(
+        &state.join(rejects::FOLDER),
+        Format::Json,
+        rejects::SCHEMA.clone(),
+        writer,
+        0,
+    )?));
+    let mut intakes = Vec::new();
+    for plan in &job.sources {
+        let record = stored.as_ref().and_then(|stored| stored.tables.get(&plan.name));
+        let position = record.and_then(|record| record.position.as_ref());
+        let opening = Opening { position, signals: &signals, memory_bytes: budget.source_bytes, replay: false };
+        let source = (record.is_none() || position.is_some()).then(|| plan.kind.open(&plan.request, &opening));
+        intakes.push(Intake::new(
+            plan,
+            source.transpose().with_context(|| format!("table `{}`", plan.name))?,
+            record.cloned().unwrap_or_default(),
+        ));
+    }
+    let resources = budget.resources(work.join("db"))?;
+    let (executor, sinks) = (Executor::start(job, &resources)?, sinks.into_iter().map(|sink| (sink, 0)).collect());
+    let mut driver =
+        Driver { job, settings, signals, step_rows: budget.step_rows, until: options.until, intakes, executor, sinks };
+    let interval_ms = options.checkpoint_interval.as_millis().try_into().unwrap_or(i64::MAX);
+    let mut committer =
+        Committer::new(checkpoints, resources.store, work.join("snapshot"), writer, sink_ids, interval_ms);
+    if stored.is_none() {
+        // Pins the starting offsets, and the name of the files that a crash would leave.
+        committer.take(&mut driver)?;
+        committer.complete()?;
+    }
+    driver.drive(Some(&mut committer))?;
+    committer.take(&mut driver)?;
+    committer.complete()?;
+    Ok(driver.progress())
+}
+
+fn open_sink(sink: &SinkPlan, writer: u64, budget: &Budget) -> Result<Box<dyn Sink>> {
+    Ok(match &sink.target {
+        Some((SinkKind::Files(format), options)) => Box::new(
+            FileSink::open(
+                Path::new(&options.required("path")?),
+                *format,
+                sink.schema.clone(),
+                writer,
+                budget.sink_bytes,
+            )?
+            .create_folder()?,
+        ),
+        Some((SinkKind::Blackhole, _)) => Box::new(Blackhole),
+        Some((SinkKind::Print, _)) | None => Box::new(Print::default()),
+    })
+}

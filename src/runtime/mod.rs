@@ -1,0 +1,114 @@
+//! Executes a job's graph: in steps, with checkpoints between them.
+
+mod budget;
+mod committer;
+mod driver;
+mod executor;
+mod health;
+mod intake;
+mod live;
+mod rejects;
+mod replay;
+mod replay_folder;
+mod watermarks;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use samestream_connectors::options::OptionError;
+use serde::{Deserialize, Serialize};
+
+use crate::graph::Job;
+pub use driver::Until;
+pub use live::{RunOptions, run};
+pub use replay::{ReplayOptions, replay};
+
+/// Deeply nested expressions are evaluated by recursion.
+const WORKER_STACK_BYTES: usize = 32 << 20;
+
+/// The only way that the driver learns the time.
+pub trait Clock: Send + Sync {
+    /// Since 1970.
+    fn now_ms(&self) -> i64;
+}
+
+struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now_ms(&self) -> i64 {
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+    }
+}
+
+/// Hears of progress after every step. An error ends the job at once, as a crash would.
+pub type Observer = Arc<dyn Fn(&Progress) -> Result<()> + Send + Sync>;
+
+/// What a job runs on. None of it changes the results.
+#[derive(Clone)]
+pub struct Settings {
+    pub threads: usize,
+    pub memory_bytes: usize,
+    /// The most rows in one step. By default it follows from the memory.
+    pub step_rows: Option<usize>,
+    pub clock: Arc<dyn Clock>,
+    /// Set it to make the job checkpoint and stop.
+    pub stop: Arc<AtomicBool>,
+    pub observer: Option<Observer>,
+}
+
+impl Default for Settings {
+    /// Every core, and half of the memory that the machine or container allows.
+    fn default() -> Self {
+        Self {
+            threads: std::thread::available_parallelism().map_or(1, usize::from),
+            memory_bytes: budget::allowed_bytes() / 2,
+            step_rows: None,
+            clock: Arc::new(SystemClock),
+            stop: Arc::default(),
+            observer: None,
+        }
+    }
+}
+
+/// What became of one table's rows in this run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableCounts {
+    pub rows: u64,
+    pub unreadable: u64,
+    pub late: u64,
+    pub admitted: u64,
+    pub tombstones: u64,
+}
+
+/// How far a run has come. The last one is its summary.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    pub tables: Vec<(String, TableCounts)>,
+    /// The rows given to each sink.
+    pub sinks: Vec<(String, u64)>,
+    /// Unreadable, late and failed rows together.
+    pub set_aside: u64,
+    /// The share done, of the input that was there at the start.
+    pub done: Option<f64>,
+    /// The input has ended and every result is out.
+    pub finished: bool,
+    pub notes: Vec<String>,
+}
+
+/// The command asks for something that the job cannot do.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UsageError(pub String);
+
+/// Runs `work` on the job's own threads. Options are read as they are needed, so their errors get
+/// their place in the file here.
+fn execute(job: &Job, settings: &Settings, work: impl FnOnce() -> Result<Progress> + Send) -> Result<Progress> {
+    let threads =
+        rayon::ThreadPoolBuilder::new().num_threads(settings.threads).stack_size(WORKER_STACK_BYTES).build()?;
+    threads.install(work).map_err(|error| match error.downcast::<OptionError>() {
+        Ok(error) => job.script.locate(error).into(),
+        Err(other) => other,
+    })
+}

@@ -1,0 +1,275 @@
+//! The tables, views and settings declared so far, and DataFusion's planning of SQL against them.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef, Fields, SchemaRef};
+use datafusion_common::config::ConfigOptions;
+use datafusion_common::{DFSchema, TableReference, plan_datafusion_err};
+use datafusion_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
+use datafusion_expr::{AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF};
+use datafusion_functions::core::planner::CoreFunctionPlanner;
+use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
+use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
+use datafusion_optimizer::Analyzer;
+use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
+use datafusion_sql::sqlparser::ast::{self, SelectItem, SetExpr, Spanned, Visit, Visitor};
+use datafusion_sql::sqlparser::parser::Parser;
+use datafusion_sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use samestream_connectors::options::Variables;
+
+use super::error::{Problem, Result, did_you_mean};
+use super::functions::Scalars;
+use super::functions::aggregates::{self, AGGREGATES, CountRows, WINDOW_FUNCTIONS};
+use super::functions::windows::{WINDOW_COLUMNS, WindowTables};
+use super::scalar::Compiler;
+use super::syntax::spelling::Spellings;
+use super::syntax::types::{Zone, timestamp};
+use super::syntax::{self, Tokens, tokens};
+
+/// Planning and evaluation recurse once for each level.
+const DEEPEST_EXPRESSION: usize = 256;
+
+pub struct View(pub LogicalPlan);
+
+impl TableSource for View {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema().inner().clone()
+    }
+
+    fn get_logical_plan(&self) -> Option<Cow<'_, LogicalPlan>> {
+        Some(Cow::Borrowed(&self.0))
+    }
+}
+
+pub struct Catalog {
+    pub relations: BTreeMap<String, Arc<dyn TableSource>>,
+    pub compiler: Compiler,
+    pub zone: Zone,
+    pub variables: Variables,
+    scalars: Scalars,
+    expression_planners: Vec<Arc<dyn ExprPlanner>>,
+    relation_planners: Vec<Arc<dyn RelationPlanner>>,
+}
+
+impl Catalog {
+    pub fn new(variables: Variables, zone: Zone) -> Self {
+        let mut config = ConfigOptions::default();
+        config.sql_parser.enable_ident_normalization = false;
+        config.execution.time_zone = zone.as_deref().and_then(|zone| zone.parse().ok());
+        Self {
+            relations: BTreeMap::new(),
+            scalars: Scalars::new(&config),
+            compiler: Compiler { config: Arc::new(config) },
+            zone,
+            variables,
+            expression_planners: vec![
+                Arc::new(CoreFunctionPlanner::default()),
+                Arc::new(DatetimeFunctionPlanner),
+                Arc::new(UnicodeFunctionPlanner),
+                Arc::new(CountRows),
+            ],
+            relation_planners: vec![Arc::new(WindowTables)],
+        }
+    }
+
+    fn planner(&self) -> SqlToRel<'_, Self> {
+        SqlToRel::new_with_options(
+            self,
+            ParserOptions::new().with_enable_ident_normalization(false).with_collect_spans(true),
+        )
+    }
+
+    fn parse<T: Visit>(&self, tokens: Vec<TokenWithSpan>, parse: impl Fn(&mut Parser) -> Result<T>) -> Result<T> {
+        let mut parser = syntax::parser(tokens);
+        let parsed = parse(&mut parser)?;
+        syntax::expect_end(&parser)?;
+        match parsed.visit(&mut Checks { catalog: self, depth: 0 }) {
+            ControlFlow::Break(problem) => Err(problem),
+            ControlFlow::Continue(()) => Ok(parsed),
+        }
+    }
+
+    /// The plan, with its types coerced, and the names of its columns as the user wrote them.
+    pub fn query(&self, written: Tokens) -> Result<(LogicalPlan, Vec<String>)> {
+        let written = tokens::prepare(written, &self.variables)?;
+        let mut spellings = Spellings::default();
+        WINDOW_COLUMNS.into_iter().for_each(|name| spellings.declare(name));
+        for (name, relation) in &self.relations {
+            if written
+                .iter()
+                .any(|token| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(name)))
+            {
+                spellings.declare(name);
+                spellings.declare_fields(relation.schema().fields());
+            }
+        }
+        let mut query = self.parse(spellings.apply(&written), |parser| Ok(parser.parse_query()?))?;
+        let mut aliases = BTreeMap::new();
+        if let SetExpr::Select(select) = &mut *query.body {
+            for item in &mut select.projection {
+                match item {
+                    SelectItem::ExprWithAlias { alias, .. } => {
+                        let token = written.iter().find(|token| token.span == alias.span).map(|token| &token.token);
+                        aliases.extend(if let Some(Token::Word(word)) = token {
+                            Some((alias.value.clone(), word.value.clone()))
+                        } else {
+                            None
+                        });
+                    }
+                    SelectItem::UnnamedExpr(ast::Expr::Identifier(_)) => {}
+                    SelectItem::UnnamedExpr(ast::Expr::CompoundIdentifier(path))
+                        if self
+                            .relations
+                            .values()
+                            .all(|relation| relation.schema().index_of(&path[path.len() - 2].value).is_err()) => {}
+                    SelectItem::UnnamedExpr(value) => {
+                        let name = if let ast::Expr::CompoundIdentifier(path) = value {
+                            path[path.len() - 1].value.clone()
+                        } else {
+                            value.to_string()
+                        };
+                        *item = SelectItem::ExprWithAlias { expr: value.clone(), alias: ast::Ident::new(name) };
+                    }
+                    _ => {}
+                }
+            }
+        }
+        let plan = self.planner().sql_statement_to_plan(ast::Statement::Query(query))?;
+        let plan = Analyzer::new().execute_and_check(plan, &self.compiler.config, |_, _| {})?;
+        let names = plan
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| aliases.get(field.name()).unwrap_or(field.name()).clone())
+            .collect();
+        Ok((plan, names))
+    }
+
+    /// An expression of a table's own columns.
+    pub fn expression(&self, written: Tokens, fields: &Fields) -> Result<(Expr, DFSchema)> {
+        let mut spellings = Spellings::default();
+        spellings.declare_fields(fields);
+        let parsed = self
+            .parse(spellings.apply(&tokens::prepare(written, &self.variables)?), |parser| Ok(parser.parse_expr()?))?;
+        let schema = DFSchema::try_from(arrow::datatypes::Schema::new(fields.clone()))?;
+        Ok((self.planner().sql_to_expr(parsed, &schema, &mut PlannerContext::new())?, schema))
+    }
+}
+
+/// Refuses what must not reach DataFusion, while the syntax tree still has its positions.
+struct Checks<'a> {
+    catalog: &'a Catalog,
+    depth: usize,
+}
+
+impl Visitor for Checks<'_> {
+    type Break = Problem;
+
+    fn pre_visit_expr(&mut self, expression: &ast::Expr) -> ControlFlow<Problem> {
+        self.depth += 1;
+        if self.depth > DEEPEST_EXPRESSION {
+            return ControlFlow::Break(Problem::new(format!(
+                "expressions may be nested at most {DEEPEST_EXPRESSION} deep"
+            )));
+        }
+        let ast::Expr::Function(call) = expression else { return ControlFlow::Continue(()) };
+        let (name, scalars) = (call.name.to_string().to_lowercase(), &self.catalog.scalars);
+        let ours = AGGREGATES.map(|(name, _)| name).into_iter().chain(WINDOW_FUNCTIONS.map(|(name, _)| name));
+        let known: Vec<_> =
+            scalars.names().chain(ours).chain(["tumble", "hop", "cumulate", "session", "descriptor"]).collect();
+        let unknown = || format!("there is no function `{}`{}", call.name, did_you_mean(&name, known.iter().copied()));
+        match scalars.hidden_input(&name).or_else(|| (!known.contains(&name.as_str())).then(unknown)) {
+            Some(message) => ControlFlow::Break(Problem::at(call.name.span().start, message)),
+            None => ControlFlow::Continue(()),
+        }
+    }
+
+    fn post_visit_expr(&mut self, _: &ast::Expr) -> ControlFlow<Problem> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+}
+
+/// Gives timestamps in queries the types that they have in tables.
+#[derive(Debug)]
+struct Timestamps(Zone);
+
+impl TypePlanner for Timestamps {
+    fn plan_type_field(&self, written: &ast::DataType) -> datafusion_common::Result<Option<FieldRef>> {
+        let precision = match written {
+            ast::DataType::Timestamp(precision, _) => *precision,
+            ast::DataType::Custom(name, sizes) if name.to_string().eq_ignore_ascii_case("timestamp_ltz") => {
+                sizes.first().and_then(|size| size.parse().ok())
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(arrow::datatypes::Field::new("", timestamp(precision, &self.0), true).into()))
+    }
+}
+
+impl ContextProvider for Catalog {
+    fn get_table_source(&self, name: TableReference) -> datafusion_common::Result<Arc<dyn TableSource>> {
+        let unknown = || {
+            plan_datafusion_err!(
+                "there is no table `{name}`{}",
+                did_you_mean(name.table(), self.relations.keys().map(String::as_str))
+            )
+        };
+        self.relations.get(&name.to_string()).cloned().ok_or_else(unknown)
+    }
+
+    fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
+        &self.expression_planners
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.relation_planners
+    }
+
+    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
+        Some(Arc::new(Timestamps(self.zone.clone())))
+    }
+
+    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        self.scalars.get(name)
+    }
+
+    fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {
+        None
+    }
+
+    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
+        aggregates::aggregate(name)
+    }
+
+    fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
+        aggregates::window_function(name)
+    }
+
+    fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
+        None
+    }
+
+    fn options(&self) -> &ConfigOptions {
+        &self.compiler.config
+    }
+
+    fn udf_names(&self) -> Vec<String> {
+        self.scalars.names().map(str::to_owned).collect()
+    }
+
+    fn higher_order_function_names(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn udaf_names(&self) -> Vec<String> {
+        AGGREGATES.map(|(name, _)| name.to_owned()).into()
+    }
+
+    fn udwf_names(&self) -> Vec<String> {
+        WINDOW_FUNCTIONS.map(|(name, _)| name.to_owned()).into()
+    }
+}

@@ -1,0 +1,257 @@
+//! From DataFusion's logical plan to our steps.
+//!
+//! Lowering goes top-down with what each parent [`Needs`], so a column that nothing uses is never
+//! computed or decoded. A step's id is a hash of what it computes, so statements share equal steps.
+
+mod calls;
+mod lineage;
+mod over;
+mod window;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion_common::DFSchema;
+use datafusion_expr::{Expr, LogicalPlan, TableScan};
+use itertools::Itertools;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::as_table;
+use super::error::{Problem, Result};
+use super::scalar::{Compiler, bind_with, column, place_of};
+use super::table::{Table, Usage};
+use crate::graph::{Node, ORIGIN, Step};
+
+/// Views are lowered at each use, so a few of them could otherwise ask for millions.
+const MOST_VISITS: usize = 10_000;
+
+#[derive(Default)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    pub tables: Vec<(Arc<Table>, Usage)>,
+}
+
+impl Graph {
+    /// Returns the node with the query's result, and the node's column for each of the query's.
+    pub fn add_query(&mut self, plan: &LogicalPlan, compiler: &Compiler) -> Result<(usize, Vec<usize>)> {
+        let needs = Needs { columns: (0..plan.schema().fields().len()).collect(), time: false, ties: false };
+        let stream = Lowering { graph: self, compiler, visits: 0 }.lower(plan, &needs)?;
+        Ok((stream.node, stream.columns.into_iter().flatten().collect()))
+    }
+}
+
+#[derive(Clone, Default)]
+struct Needs {
+    /// Of the logical plan.
+    columns: BTreeSet<usize>,
+    time: bool,
+    ties: bool,
+}
+
+impl Needs {
+    fn read<'a>(&mut self, expressions: impl IntoIterator<Item = &'a Expr>, schema: &DFSchema) -> Result<()> {
+        for used in expressions.into_iter().flat_map(Expr::column_refs) {
+            self.columns.insert(schema.index_of_column(used)?);
+        }
+        Ok(())
+    }
+}
+
+/// A logical plan's rows, as columns of a node.
+#[derive(Clone)]
+struct Stream {
+    node: usize,
+    /// For each logical column that was needed.
+    columns: Vec<Option<usize>>,
+    time: Option<usize>,
+    /// Rows that are equal in these columns are interchangeable, so they settle every order.
+    ties: Vec<usize>,
+    origin: Option<usize>,
+}
+
+impl Stream {
+    fn bind(&self, expression: &Expr, schema: &DFSchema) -> Result<Expr> {
+        bind_with(expression.clone(), |used| {
+            Ok(self.columns[schema.index_of_column(used)?].expect("the column was asked for"))
+        })
+    }
+}
+
+/// The columns of a projection in the making, with no expression twice.
+#[derive(Default)]
+struct Outputs(Vec<(String, Expr)>);
+
+impl Outputs {
+    fn add(&mut self, name: &str, bound: Expr) -> usize {
+        self.0.iter().position(|(_, known)| *known == bound).unwrap_or_else(|| {
+            self.0.push((name.to_owned(), bound));
+            self.0.len() - 1
+        })
+    }
+}
+
+struct Lowering<'a> {
+    graph: &'a mut Graph,
+    compiler: &'a Compiler,
+    visits: usize,
+}
+
+impl Lowering<'_> {
+    fn lower(&mut self, plan: &LogicalPlan, needs: &Needs) -> Result<Stream> {
+        self.visits += 1;
+        if self.visits > MOST_VISITS {
+            return Err(Problem::new(format!("the query has over {MOST_VISITS} steps once its views are written out")));
+        }
+        let refuse = |word, what| Err(Problem::near(word, format!("{what} is not supported")));
+        match plan {
+            LogicalPlan::TableScan(scan) => self.scan(scan, needs),
+            LogicalPlan::SubqueryAlias(alias) => self.lower(&alias.input, needs),
+            LogicalPlan::Projection(projection) => {
+                let mut below = Needs { columns: BTreeSet::new(), ..needs.clone() };
+                below.read(needs.columns.iter().map(|&index| &projection.expr[index]), projection.input.schema())?;
+                let input = self.lower(&projection.input, &below)?;
+                let mut columns = vec![None; projection.expr.len()];
+                for &index in &needs.columns {
+                    columns[index] = Some((
+                        plan.schema().field(index).name().clone(),
+                        input.bind(&projection.expr[index], projection.input.schema())?,
+                    ));
+                }
+                self.project(&input, None, columns)
+            }
+            LogicalPlan::Filter(filter) => {
+                let mut below = needs.clone();
+                below.read([&filter.predicate], plan.schema())?;
+                let input = self.lower(&filter.input, &below)?;
+                let condition =
+                    (input.bind(&filter.predicate, plan.schema())?, filter.predicate.human_display().to_string());
+                self.project(&input, Some(condition), self.kept(&input, needs))
+            }
+            LogicalPlan::Window(window) => self.over(window, needs),
+            LogicalPlan::Aggregate(aggregate) => self.window_aggregate(aggregate, needs),
+            LogicalPlan::Join(_) | LogicalPlan::AsOfJoin(_) => refuse("JOIN", "a join"),
+            LogicalPlan::Union(_) => refuse("UNION", "UNION"),
+            LogicalPlan::Distinct(_) => refuse("DISTINCT", "SELECT DISTINCT"),
+            LogicalPlan::Sort(_) => refuse("ORDER", "ORDER BY on a result"),
+            LogicalPlan::Limit(_) => refuse("LIMIT", "LIMIT"),
+            LogicalPlan::Unnest(_) => refuse("UNNEST", "UNNEST"),
+            LogicalPlan::EmptyRelation(_) | LogicalPlan::Values(_) => refuse("SELECT", "a query that reads no table"),
+            _ => refuse("SELECT", "this kind of query"),
+        }
+    }
+
+    fn schema(&self, stream: &Stream) -> SchemaRef {
+        self.graph.nodes[stream.node].schema.clone()
+    }
+
+    /// `meaning` must say all that the step computes, apart from its inputs.
+    fn add(
+        &mut self,
+        inputs: Vec<usize>,
+        meaning: String,
+        schema: SchemaRef,
+        step: Step,
+        description: Vec<String>,
+    ) -> usize {
+        let nodes = &mut self.graph.nodes;
+        let id = xxh3_64(
+            format!("{meaning} of {:x?}", inputs.iter().map(|&input| nodes[input].id).collect_vec()).as_bytes(),
+        );
+        nodes.iter().position(|node| node.id == id).unwrap_or_else(|| {
+            nodes.push(Node { id, inputs, schema, step, description });
+            nodes.len() - 1
+        })
+    }
+
+    fn scan(&mut self, scan: &TableScan, needs: &Needs) -> Result<Stream> {
+        let table = as_table(&scan.source).expect("views are inlined");
+        let time = table.watermark.filter(|_| needs.time).map(|(time, _)| time);
+        let used: Vec<_> = needs.columns.iter().copied().chain(time).sorted().dedup().collect();
+        let tables = &mut self.graph.tables;
+        let source = tables.iter().position(|(known, _)| Arc::ptr_eq(known, &table)).unwrap_or_else(|| {
+            tables.push((table.clone(), Usage::default()));
+            tables.len() - 1
+        });
+        tables[source].1.columns.extend(&used);
+        tables[source].1.timed |= needs.time;
+        let fields = used.iter().map(|&index| table.schema.field(index).clone()).chain([Field::new(
+            ORIGIN,
+            DataType::UInt64,
+            true,
+        )]);
+        let meaning =
+            format!("scan {:?} {:?}", table.name(), used.iter().map(|&index| table.definition(index)).collect_vec());
+        let headline = format!("read {}", used.iter().map(|&index| table.schema.field(index).name()).join(", "));
+        let node = self.add(
+            Vec::new(),
+            meaning,
+            Arc::new(Schema::new(fields.collect_vec())),
+            Step::Scan { source, columns: used.clone() },
+            vec![headline],
+        );
+        let place = |index: usize| used.binary_search(&index).ok();
+        Ok(Stream {
+            node,
+            columns: (0..table.origins.len()).map(place).collect(),
+            time: time.and_then(place),
+            ties: (0..used.len()).filter(|_| needs.ties).collect(),
+            origin: Some(used.len()),
+        })
+    }
+
+    /// The needed columns of a stream, unchanged.
+    fn kept(&self, stream: &Stream, needs: &Needs) -> Vec<Option<(String, Expr)>> {
+        let schema = self.schema(stream);
+        let keep = |(index, place): (usize, &Option<usize>)| {
+            place
+                .filter(|_| needs.columns.contains(&index))
+                .map(|place| (schema.field(place).name().clone(), column(place)))
+        };
+        stream.columns.iter().enumerate().map(keep).collect()
+    }
+
+    /// Computes bound expressions, each with its name. Picking among columns needs no step.
+    fn project(
+        &mut self,
+        input: &Stream,
+        filter: Option<(Expr, String)>,
+        columns: Vec<Option<(String, Expr)>>,
+    ) -> Result<Stream> {
+        if filter.is_none() && columns.iter().flatten().all(|(_, bound)| place_of(bound).is_some()) {
+            return Ok(Stream {
+                columns: columns.iter().map(|each| place_of(&each.as_ref()?.1)).collect(),
+                ..input.clone()
+            });
+        }
+        self.calc(input, filter, columns, Outputs::default(), true)
+    }
+
+    /// A step with exactly `outputs`, `columns` and the stream's hidden columns.
+    fn calc(
+        &mut self,
+        input: &Stream,
+        filter: Option<(Expr, String)>,
+        columns: Vec<Option<(String, Expr)>>,
+        mut outputs: Outputs,
+        keep_origin: bool,
+    ) -> Result<Stream> {
+        let schema = self.schema(input);
+        let columns = columns.into_iter().map(|each| each.map(|(name, bound)| outputs.add(&name, bound))).collect();
+        let mut carry = |place: usize| outputs.add(schema.field(place).name(), column(place));
+        let (time, ties) = (input.time.map(&mut carry), input.ties.iter().copied().map(&mut carry).collect());
+        let origin = input.origin.filter(|_| keep_origin).map(carry);
+        let (condition, shown) = filter.unzip();
+        let meaning =
+            format!("calc {} where {}", outputs.0.iter().map(|(_, bound)| bound).join("; "), condition.iter().join(""));
+        let computed = outputs.0.iter().filter(|(_, bound)| place_of(bound).is_none()).map(|(name, _)| name).join(", ");
+        let headline = match shown {
+            Some(condition) => format!("filter {condition}"),
+            None if computed.is_empty() => format!("keep {}", outputs.0.iter().map(|(name, _)| name).join(", ")),
+            None => format!("compute {computed}"),
+        };
+        let calc = self.compiler.calc(&schema, condition, outputs.0, input.origin)?;
+        let node = self.add(vec![input.node], meaning, calc.schema.clone(), Step::Calc(calc), vec![headline]);
+        Ok(Stream { node, columns, time, ties, origin })
+    }
+}

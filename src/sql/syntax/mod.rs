@@ -1,0 +1,251 @@
+//! The statements of a job file. Queries and expressions stay tokens here, for DataFusion to plan.
+
+pub mod spelling;
+pub mod tokens;
+pub mod types;
+
+use arrow::datatypes::DataType;
+use datafusion_sql::sqlparser::ast::Ident;
+use datafusion_sql::sqlparser::dialect::GenericDialect;
+use datafusion_sql::sqlparser::keywords::Keyword;
+use datafusion_sql::sqlparser::parser::{IsOptional, Parser};
+use datafusion_sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::error::{Problem, Result};
+use tokens::is_keyword;
+use types::{TypeParser, Zone};
+
+pub type Tokens<'a> = &'a [TokenWithSpan];
+
+pub enum Statement<'a> {
+    Set {
+        key: Ident,
+        value: String,
+    },
+    CreateTable(TableDefinition<'a>, Option<Tokens<'a>>),
+    CreateView {
+        name: Ident,
+        columns: Vec<Ident>,
+        query: Tokens<'a>,
+    },
+    Insert {
+        table: Ident,
+        columns: Vec<Ident>,
+        query: Tokens<'a>,
+    },
+    Select(Tokens<'a>),
+    /// The brackets of Flink's statement sets, which every job is.
+    Nothing,
+}
+
+pub struct TableDefinition<'a> {
+    pub name: Ident,
+    pub columns: Vec<ColumnDefinition<'a>>,
+    pub watermark: Option<(Ident, Tokens<'a>)>,
+    pub options: Vec<(Ident, String)>,
+}
+
+pub struct ColumnDefinition<'a> {
+    pub name: Ident,
+    pub content: Content<'a>,
+    pub not_null: bool,
+}
+
+pub enum Content<'a> {
+    Payload(DataType),
+    Metadata(DataType, String),
+    Computed(Tokens<'a>),
+}
+
+pub fn parser(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
+    Parser::new(&GenericDialect).with_tokens_with_locations(tokens)
+}
+
+pub fn expect_end(parser: &Parser) -> Result<()> {
+    match parser.peek_token() {
+        next if next.token == Token::EOF => Ok(()),
+        next => Err(Problem::at(
+            next.span.start,
+            format!("expected the end of the statement, found `{}`; is a `;` or `,` missing?", next.token),
+        )),
+    }
+}
+
+pub fn statement<'a>(tokens: Tokens<'a>, zone: &Zone) -> Result<Statement<'a>> {
+    StatementParser { parser: parser(tokens.to_vec()), tokens, zone }.statement()
+}
+
+struct StatementParser<'a, 'z> {
+    parser: Parser<'static>,
+    tokens: Tokens<'a>,
+    zone: &'z Zone,
+}
+
+impl<'a> StatementParser<'a, '_> {
+    /// Passes these words, keywords to sqlparser or not, if they come next.
+    fn words(&mut self, words: &str) -> bool {
+        let mut next = self.rest().iter();
+        let is_next = |wanted: &str| matches!(next.next(), Some(TokenWithSpan { token: Token::Word(word), .. }) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted));
+        let found = words.split(' ').all(is_next);
+        words.split(' ').filter(|_| found).for_each(|_| self.parser.advance_token());
+        found
+    }
+
+    fn rest(&self) -> Tokens<'a> {
+        self.tokens.get(self.parser.index()..).unwrap_or_default()
+    }
+
+    fn wrong(&self, message: &str) -> Problem {
+        Problem::at(self.parser.peek_token().span.start, message)
+    }
+
+    fn statement(mut self) -> Result<Statement<'a>> {
+        let _ = self.words("EXECUTE STATEMENT SET BEGIN");
+        let statement = if self.words("SET") {
+            let (key, value) = self.option()?;
+            Statement::Set { key, value }
+        } else if self.words("CREATE TABLE") || self.words("CREATE TEMPORARY TABLE") {
+            let table = self.table()?;
+            if self.words("AS") {
+                return Ok(Statement::CreateTable(table, Some(self.rest())));
+            }
+            Statement::CreateTable(table, None)
+        } else if self.words("CREATE VIEW") || self.words("CREATE TEMPORARY VIEW") {
+            let (name, columns) = (self.new_name()?, self.column_list()?);
+            self.parser.expect_keyword(Keyword::AS)?;
+            return Ok(Statement::CreateView { name, columns, query: self.rest() });
+        } else if self.words("INSERT INTO") {
+            return Ok(Statement::Insert {
+                table: self.parser.parse_identifier()?,
+                columns: self.column_list()?,
+                query: self.rest(),
+            });
+        } else if self.words("BEGIN STATEMENT SET") || self.words("END") {
+            Statement::Nothing
+        } else if self.starts_query(0) {
+            return Ok(Statement::Select(self.rest()));
+        } else {
+            return Err(self.wrong("expected CREATE TABLE, CREATE VIEW, INSERT INTO, SELECT or SET"));
+        };
+        expect_end(&self.parser)?;
+        Ok(statement)
+    }
+
+    fn starts_query(&self, ahead: usize) -> bool {
+        let token = self.parser.peek_nth_token(ahead).token;
+        token == Token::LParen || is_keyword(&token, Keyword::SELECT) || is_keyword(&token, Keyword::WITH)
+    }
+
+    fn new_name(&mut self) -> Result<Ident> {
+        let _ = self.words("IF NOT EXISTS");
+        Ok(self.parser.parse_identifier()?)
+    }
+
+    fn column_list(&mut self) -> Result<Vec<Ident>> {
+        Ok(if self.starts_query(1) || self.parser.peek_token() != Token::LParen {
+            Vec::new()
+        } else {
+            self.parser.parse_parenthesized_column_list(IsOptional::Optional, false)?
+        })
+    }
+
+    /// The error never shows the token found, which may be a password.
+    fn quoted(&mut self) -> Result<Ident> {
+        match self.parser.next_token() {
+            TokenWithSpan { token: Token::SingleQuotedString(text), span } => Ok(Ident::with_span(span, text)),
+            other => Err(Problem::at(other.span.start, "expected text in single quotes")),
+        }
+    }
+
+    fn option(&mut self) -> Result<(Ident, String)> {
+        let key = self.quoted()?;
+        if !self.parser.consume_token(&Token::Eq) {
+            return Err(self.wrong("expected `=`"));
+        }
+        Ok((key, self.quoted()?.value))
+    }
+
+    /// `(item, item)`, with or without a last comma.
+    fn list(&mut self, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        self.parser.expect_token(&Token::LParen)?;
+        while !self.parser.consume_token(&Token::RParen) {
+            item(self)?;
+            if !self.parser.consume_token(&Token::Comma) && self.parser.peek_token() != Token::RParen {
+                return Err(self.wrong("expected `,` or `)`"));
+            }
+        }
+        Ok(())
+    }
+
+    fn table(&mut self) -> Result<TableDefinition<'a>> {
+        let mut table =
+            TableDefinition { name: self.new_name()?, columns: Vec::new(), watermark: None, options: Vec::new() };
+        if self.parser.peek_token() == Token::LParen {
+            self.list(|this| this.element(&mut table))?;
+        }
+        if self.words("COMMENT") {
+            self.quoted()?;
+        }
+        if !self.words("WITH") {
+            return Err(self.wrong("expected WITH ('connector' = '…')"));
+        }
+        self.list(|this| this.option().map(|option| table.options.push(option)))?;
+        Ok(table)
+    }
+
+    fn element(&mut self, table: &mut TableDefinition<'a>) -> Result<()> {
+        if self.words("WATERMARK FOR") {
+            let column = self.parser.parse_identifier()?;
+            self.parser.expect_keyword(Keyword::AS)?;
+            let earlier = table.watermark.replace((column, self.expression()));
+            return earlier
+                .map_or(Ok(()), |(column, _)| Err(Problem::at(column.span.start, "a table has one WATERMARK")));
+        }
+        if self.words("PRIMARY KEY") {
+            self.parser.parse_parenthesized_column_list(IsOptional::Mandatory, false)?;
+            return if self.words("NOT ENFORCED") {
+                Ok(())
+            } else {
+                Err(self.wrong("expected NOT ENFORCED: keys are not checked"))
+            };
+        }
+        let name = self.parser.parse_identifier()?;
+        let mut content = if self.words("AS") {
+            Content::Computed(self.expression())
+        } else {
+            Content::Payload(TypeParser::parse(&mut self.parser, self.zone)?)
+        };
+        let not_null = self.words("NOT NULL");
+        let _ = self.words("NULL") || self.words("PRIMARY KEY NOT ENFORCED");
+        if let Content::Payload(data_type) = &content
+            && self.words("METADATA")
+        {
+            let key = if self.words("FROM") { self.quoted()?.value } else { name.value.clone() };
+            let _ = self.words("VIRTUAL");
+            content = Content::Metadata(data_type.clone(), key);
+        }
+        if self.words("COMMENT") {
+            self.quoted()?;
+        }
+        table.columns.push(ColumnDefinition { name, content, not_null });
+        Ok(())
+    }
+
+    /// Passes the tokens up to the end of a table's element, or its comment.
+    fn expression(&mut self) -> Tokens<'a> {
+        let (rest, mut depth) = (self.rest(), 0);
+        let ends = |pair: &[TokenWithSpan]| {
+            match &pair[0].token {
+                Token::LParen | Token::LBracket => depth += 1,
+                Token::RParen | Token::RBracket => depth -= 1,
+                _ => {}
+            }
+            let comment =
+                is_keyword(&pair[0].token, Keyword::COMMENT) && matches!(pair[1].token, Token::SingleQuotedString(_));
+            depth < 0 || (depth == 0 && (pair[0].token == Token::Comma || comment))
+        };
+        let length = rest.windows(2).position(ends).unwrap_or(rest.len());
+        (0..length).for_each(|_| self.parser.advance_token());
+        &rest[..length]
+    }
+}

@@ -1,0 +1,64 @@
+//! From text to one list of tokens for each statement, in the form that sqlparser can read.
+
+use datafusion_sql::sqlparser::dialect::GenericDialect;
+use datafusion_sql::sqlparser::keywords::Keyword;
+use datafusion_sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use samestream_connectors::options::Variables;
+
+use crate::sql::error::{Problem, Result};
+
+const SCRIPT_BYTES: usize = 1 << 20;
+
+pub fn statements(text: &str) -> Result<Vec<Vec<TokenWithSpan>>> {
+    if text.len() > SCRIPT_BYTES {
+        return Err(Problem::new(format!("a job file may have at most {} MiB", SCRIPT_BYTES >> 20)));
+    }
+    let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
+    let mut tokens = tokens.map_err(|error| Problem::at(error.location, error.message))?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    Ok(tokens
+        .split(|token| token.token == Token::SemiColon)
+        .filter(|tokens| !tokens.is_empty())
+        .map(<[_]>::to_vec)
+        .collect())
+}
+
+pub fn is_keyword(token: &Token, keyword: Keyword) -> bool {
+    matches!(token, Token::Word(word) if word.keyword == keyword)
+}
+
+/// Fills in variables, as values and never as SQL, and rewrites the Flink syntax that sqlparser lacks.
+pub fn prepare(tokens: &[TokenWithSpan], variables: &Variables) -> Result<Vec<TokenWithSpan>> {
+    let (mut prepared, mut at) = (Vec::<TokenWithSpan>::new(), 0);
+    while let Some(first) = tokens.get(at) {
+        let ahead: Vec<_> = tokens[at..].iter().take(4).map(|token| &token.token).collect();
+        let behind =
+            |count: usize| prepared.len().checked_sub(count).map_or(&Token::EOF, |index| &prepared[index].token);
+        let unknown = |message| Problem::at(first.span.start, message);
+        let (token, consumed) = match ahead[..] {
+            [Token::Placeholder(dollar), Token::LBrace, Token::Word(name), Token::RBrace] if dollar == "$" => {
+                let value = variables.get(&name.value).map_err(unknown)?.to_owned();
+                let is_number =
+                    value.parse::<f64>().is_ok() && value.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-'));
+                (Some(if is_number { Token::Number(value, false) } else { Token::SingleQuotedString(value) }), 4)
+            }
+            [Token::SingleQuotedString(text), ..] => {
+                (Some(Token::SingleQuotedString(variables.expand(text).map_err(unknown)?)), 1)
+            }
+            // TUMBLE(TABLE t, …)
+            [table, Token::Word(_), ..] if is_keyword(table, Keyword::TABLE) && *behind(1) == Token::LParen => {
+                (None, 1)
+            }
+            // INTERVAL '365' DAY(3)
+            [Token::LParen, Token::Number(..), Token::RParen, ..]
+                if is_keyword(behind(3), Keyword::INTERVAL) && matches!(behind(1), Token::Word(_)) =>
+            {
+                (None, 3)
+            }
+            _ => (Some(first.token.clone()), 1),
+        };
+        prepared.extend(token.map(|token| TokenWithSpan::new(token, first.span)));
+        at += consumed;
+    }
+    Ok(prepared)
+}

@@ -1,0 +1,162 @@
+//! A declared table, and what it takes to read the columns that a job uses of it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion_expr::{Expr, TableSource};
+use samestream_connectors::options::Options;
+use samestream_connectors::source::{Request, SourceKind};
+use samestream_operators::time::SECOND;
+
+use super::error::{Problem, Result};
+use super::scalar::{Compiler, bind_with, column};
+use crate::graph::{BadRowLimit, ORIGIN, SourcePlan, Timing};
+
+/// The options of every source, whatever its connector.
+const SOURCE_OPTIONS: [&str; 4] = ["late-rows", "idle-timeout", "follow-clock", "max-bad-rows"];
+
+pub enum Origin {
+    Payload,
+    Metadata(String),
+    /// From the other kinds of column.
+    Computed(Expr),
+}
+
+pub struct Table {
+    pub schema: SchemaRef,
+    pub origins: Vec<Origin>,
+    pub not_null: Vec<usize>,
+    /// The event time column, and the delay in microseconds.
+    pub watermark: Option<(usize, i64)>,
+    pub options: Options,
+}
+
+impl TableSource for Table {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+}
+
+/// What a job asks of a table, over all its statements.
+#[derive(Default)]
+pub struct Usage {
+    pub columns: BTreeSet<usize>,
+    pub timed: bool,
+}
+
+impl Table {
+    pub fn name(&self) -> &str {
+        &self.options.table
+    }
+
+    pub fn source_kind(&self) -> Result<SourceKind> {
+        Ok(SourceKind::of(&self.options, &SOURCE_OPTIONS)?)
+    }
+
+    pub fn payload_columns(&self) -> impl Iterator<Item = usize> {
+        (0..self.origins.len()).filter(|&column| matches!(self.origins[column], Origin::Payload))
+    }
+
+    /// What a column holds, for the id of the steps that read it.
+    pub fn definition(&self, column: usize) -> String {
+        let field = self.schema.field(column);
+        match &self.origins[column] {
+            Origin::Payload => format!("{} {}", field.name(), field.data_type()),
+            Origin::Metadata(key) => format!("metadata {key} {}", field.data_type()),
+            Origin::Computed(expression) => format!("{expression}"),
+        }
+    }
+
+    pub fn plan_source(&self, usage: &Usage, compiler: &Compiler) -> Result<SourcePlan> {
+        let kind = self.source_kind()?;
+        let columns: Vec<_> =
+            usage.columns.iter().chain(&self.not_null).copied().collect::<BTreeSet<_>>().into_iter().collect();
+        let expression = |index: usize| match &self.origins[index] {
+            Origin::Computed(expression) => expression.clone(),
+            _ => Expr::Column(datafusion_common::Column::new_unqualified(self.schema.field(index).name())),
+        };
+        let expressions: Vec<_> = columns.iter().map(|&index| expression(index)).collect();
+        let is_read = |index: &usize| {
+            expressions
+                .iter()
+                .any(|each| each.column_refs().iter().any(|used| used.name == *self.schema.field(*index).name()))
+        };
+        let (mut read, mut metadata): (Vec<_>, _) = (self.payload_columns().filter(is_read).collect(), Vec::new());
+        for (index, origin) in self.origins.iter().enumerate() {
+            if let Origin::Metadata(key) = origin {
+                let field = self.schema.field(index);
+                let content = kind
+                    .metadata(key, field.data_type())
+                    .map_err(|message| self.options.error("", format!("column `{}`: {message}", field.name())))?;
+                if is_read(&index) {
+                    read.push(index);
+                    metadata.push(content);
+                }
+            }
+        }
+        let project = |columns: &[usize]| {
+            self.schema.project(columns).map(Arc::new).map_err(|error| Problem::new(error.to_string()))
+        };
+        let schema = project(&read)?;
+        let with_origin = Schema::new(
+            schema
+                .fields()
+                .iter()
+                .cloned()
+                .chain([Field::new(ORIGIN, DataType::UInt64, true).into()])
+                .collect::<Vec<_>>(),
+        );
+        let mut outputs = Vec::new();
+        for (&index, expression) in columns.iter().zip(expressions) {
+            outputs.push((
+                self.schema.field(index).name().clone(),
+                bind_with(expression, |used| Ok(schema.index_of(&used.name)?))?,
+            ));
+        }
+        outputs.push((ORIGIN.to_owned(), column(read.len())));
+        let place = |index: &usize| columns.binary_search(index).unwrap_or_default();
+        let timing = self.timing(self.watermark.map_or((0, 0), |(index, delay)| (place(&index), delay)))?;
+        let time =
+            self.watermark.filter(|_| usage.timed).and_then(|(time, _)| read.iter().position(|&index| index == time));
+        Ok(SourcePlan {
+            name: self.name().to_owned(),
+            kind,
+            request: Request {
+                options: self.options.clone(),
+                schema,
+                metadata,
+                time,
+                declared: project(&self.payload_columns().collect::<Vec<_>>())?,
+            },
+            compute: compiler.calc(&with_origin, None, outputs, Some(read.len()))?,
+            not_null: self.not_null.iter().map(place).collect(),
+            columns,
+            timing: usage.timed.then_some(timing),
+            max_bad_rows: self.options.read("max-bad-rows", "a number of rows, or a share such as '5%'", |text| {
+                match text.strip_suffix('%') {
+                    Some(percent) => percent
+                        .trim()
+                        .parse()
+                        .ok()
+                        .filter(|percent| (0.0..=100.0).contains(percent))
+                        .map(BadRowLimit::Percent),
+                    None => text.parse().ok().map(BadRowLimit::Rows),
+                }
+            })?,
+        })
+    }
+
+    fn timing(&self, (column, delay): (usize, i64)) -> Result<Timing> {
+        Ok(Timing {
+            column,
+            delay,
+            idle_timeout: self
+                .options
+                .duration("idle-timeout")?
+                .map_or(delay.max(10 * SECOND), |timeout| timeout.as_micros() as i64),
+            admit_late: self.options.choice("late-rows", &[("reject", false), ("admit", true)])?.unwrap_or(false),
+            follow_clock: self.options.flag("follow-clock")?.unwrap_or(false),
+        })
+    }
+}
