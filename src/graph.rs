@@ -4,9 +4,8 @@ use arrow::datatypes::SchemaRef;
 use samestream_connectors::options::Options;
 use samestream_connectors::sink::SinkKind;
 use samestream_connectors::source::{Request, SourceKind};
+use samestream_operators::Blueprint;
 use samestream_operators::calc::Calc;
-use samestream_operators::over::Over;
-use samestream_operators::window::WindowAggregate;
 
 use crate::sql::Script;
 
@@ -76,9 +75,13 @@ pub(crate) enum Step {
         source: usize,
         columns: Vec<usize>,
     },
-    Calc(Calc),
-    Over(Over),
-    Window(WindowAggregate),
+    Operator(Box<dyn Blueprint>),
+}
+
+impl Step {
+    pub fn operator(blueprint: impl Blueprint + 'static) -> Self {
+        Self::Operator(Box::new(blueprint))
+    }
 }
 
 pub(crate) struct SinkPlan {

@@ -10,7 +10,7 @@ use datafusion_common::DataFusionError;
 use datafusion_physical_expr::PhysicalExpr;
 use rayon::prelude::*;
 
-use crate::{Flow, Operator, SetAside};
+use crate::{Blueprint, Flow, Operator, Resources, SetAside};
 
 #[derive(Clone)]
 pub struct Expression {
@@ -78,6 +78,12 @@ impl Calc {
         }
         let columns = self.columns.iter().map(|column| column.evaluate(&batch)).collect::<Result<_, _>>()?;
         Ok(Some((columns, batch.num_rows())))
+    }
+}
+
+impl Blueprint for Calc {
+    fn start(&self, _: u64, _: &Resources) -> Result<Box<dyn Operator>> {
+        Ok(Box::new(self.clone()))
     }
 }
 

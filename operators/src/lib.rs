@@ -38,6 +38,12 @@ impl Flow {
     }
 }
 
+/// A planned step.
+pub trait Blueprint: Send + Sync {
+    /// `id` names its state in the store, which it takes up if there is any.
+    fn start(&self, id: u64, resources: &Resources) -> Result<Box<dyn Operator>>;
+}
+
 pub trait Operator: Send {
     /// Takes one flow for each input.
     fn step(&mut self, inputs: Vec<Flow>, set_aside: &mut Vec<SetAside>) -> Result<Flow>;

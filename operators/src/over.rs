@@ -17,7 +17,7 @@ use crate::aggregate::{self, Accumulator, Aggregate, Call, Removal};
 use crate::keyed::{Arrival, Keyed, KeyedInput, Output, PerKey, Shape, Turn, Wanted};
 use crate::packed::{Layout, Slot, time_of};
 use crate::time::{SECOND, Time};
-use crate::{Operator, Resources};
+use crate::{Blueprint, Operator, Resources};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unit {
@@ -58,8 +58,8 @@ pub struct Over {
     pub schema: SchemaRef,
 }
 
-impl Over {
-    pub fn start(&self, id: u64, resources: &Resources) -> Result<Box<dyn Operator>> {
+impl Blueprint for Over {
+    fn start(&self, id: u64, resources: &Resources) -> Result<Box<dyn Operator>> {
         let shape = Shape::answers(self.schema.clone(), 0, self.input.schema.fields().len());
         let (mut frames, mut calls) = (Vec::new(), Vec::new());
         for frame in self.calls.iter().map(|(_, frame)| *frame).unique() {

@@ -44,9 +44,7 @@ impl<'a> Executor<'a> {
                     let places = columns.iter().filter_map(|column| delivered.binary_search(column).ok());
                     return Ok(Running::Scan { source: *source, columns: places.chain([delivered.len()]).collect() });
                 }
-                Step::Calc(calc) => Box::new(calc.clone()),
-                Step::Over(over) => over.start(node.id, resources)?,
-                Step::Window(window) => window.start(node.id, resources)?,
+                Step::Operator(blueprint) => blueprint.start(node.id, resources)?,
             }))
         };
         let last_reader = |index| {

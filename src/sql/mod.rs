@@ -20,6 +20,7 @@ use datafusion_sql::sqlparser::ast::Ident;
 use itertools::Itertools;
 use samestream_connectors::options::{Options, Variables};
 use samestream_connectors::sink::SinkKind;
+use samestream_operators::time::LONGEST;
 
 use crate::graph::{Job, SinkPlan};
 use catalog::{Catalog, View};
@@ -31,6 +32,7 @@ pub(crate) use scalar::interval_text;
 use syntax::{Statement, Tokens};
 use table::Table;
 
+const TTL_SETTING: &str = "table.exec.state.ttl";
 const ZONE_SETTING: &str = "table.local-time-zone";
 /// DataFusion's planner recurses deeply, with large frames.
 const PLANNER_STACK_BYTES: usize = 256 << 20;
@@ -147,11 +149,18 @@ impl Planner {
 
     fn set(&mut self, key: &Ident, value: &str) -> Result<()> {
         let wrong = |message: String| Problem::at(key.span.start, message);
+        if key.value == TTL_SETTING {
+            let ttl = humantime::parse_duration(&self.catalog.variables.expand(value).map_err(wrong)?).ok();
+            let ttl = ttl.and_then(|ttl| i64::try_from(ttl.as_micros()).ok()).filter(|&ttl| ttl <= LONGEST);
+            self.graph.ttl =
+                Some(ttl.ok_or_else(|| wrong("expected a duration such as '7 d'".into()))?).filter(|&ttl| ttl > 0);
+            return Ok(());
+        }
         if key.value != ZONE_SETTING {
             return Err(wrong(format!(
                 "there is no setting '{}'{}",
                 key.value,
-                did_you_mean(&key.value, [ZONE_SETTING])
+                did_you_mean(&key.value, [ZONE_SETTING, TTL_SETTING])
             )));
         }
         if !self.catalog.relations.is_empty() {

@@ -77,8 +77,9 @@ impl Compiler {
 
     /// The value of an expression that reads no column.
     pub fn constant(&self, expression: &Expr) -> Option<ScalarValue> {
-        let simplified =
-            self.simplifier(Arc::new(DFSchema::empty())).simplify(self.coerce(expression.clone(), &DFSchema::empty()).ok()?);
+        let simplified = self
+            .simplifier(Arc::new(DFSchema::empty()))
+            .simplify(self.coerce(expression.clone(), &DFSchema::empty()).ok()?);
         simplified.ok()?.unalias().as_literal().cloned()
     }
 

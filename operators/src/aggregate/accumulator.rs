@@ -187,9 +187,9 @@ impl Rule {
                     out.set_bytes(slot, &decimal_bytes(self.decimal(sum, *count, scale)?));
                     return Some(());
                 }
-                (Function::Sum, Number::Integer) => int_word(sum.to_integer()?.try_into().ok()?),
-                (Function::Sum, _) => float_word(sum.to_float()),
-                _ => float_word(sum.to_float() / *count as f64),
+                (Function::Sum, Number::Integer) => int_word(sum.integer()?.try_into().ok()?),
+                (Function::Sum, _) => float_word(sum.rounded()),
+                _ => float_word(sum.rounded() / *count as f64),
             })),
         };
         if let Some(cell) = cell {
@@ -201,7 +201,7 @@ impl Rule {
     /// A mean has at least six places, and is rounded half away from zero.
     fn decimal(&self, sum: &mut ExactSum, count: i64, scale: i8) -> Option<i128> {
         let unscaled = if self.function == Function::Sum {
-            sum.to_integer()?
+            sum.integer()?
         } else {
             let twice = sum.finite().to_integer() * 2u32 * BigInt::from(10).pow((6 - scale).max(0) as u32);
             ((&twice + twice.signum() * count) / (2 * count)).to_i128()?

@@ -101,7 +101,7 @@ impl ExactSum {
 
     /// The nearest float, ties to even.
     #[inline]
-    pub fn to_float(&mut self) -> f64 {
+    pub fn rounded(&mut self) -> f64 {
         if self.wide.is_some() {
             return self.special().unwrap_or_else(|| self.finite().to_float());
         }
@@ -111,7 +111,7 @@ impl ExactSum {
 
     /// For a sum of integers.
     #[inline]
-    pub fn to_integer(&mut self) -> Option<i128> {
+    pub fn integer(&mut self) -> Option<i128> {
         if self.wide.is_none() && self.exponent == 0 {
             Some(self.mantissa)
         } else {

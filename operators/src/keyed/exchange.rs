@@ -68,14 +68,14 @@ impl Parcel {
 
         let packer =
             Packer::new(&side.row_layout, side.wanted.columns.iter().map(|(column, _)| batch.column(*column)))?;
-        let times = Times::of(batch.column(side.input.time));
+        let times = side.input.time.map(|time| Times::of(batch.column(time)));
         let mut words = Vec::with_capacity(keys.len() + rows * (1 + side.row_layout.fixed_words()));
         let mut starts = vec![(0, 0)];
         for (group, end) in ends.into_iter().enumerate() {
             for row in order[starts[group].0 as usize..end as usize].iter().map(|&row| row as usize) {
                 words.push(hashes[row]);
                 words.extend(key(row).iter().copied());
-                packer.pack(row, &mut words).set_time(times.at(row));
+                packer.pack(row, &mut words).set_time(times.as_ref().map_or(0, |times| times.at(row)));
             }
             starts.push((end, words.len()));
         }

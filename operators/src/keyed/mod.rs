@@ -29,7 +29,8 @@ const PARALLEL_ROWS: usize = 512;
 #[derive(Clone)]
 pub struct KeyedInput {
     pub schema: SchemaRef,
-    pub time: usize,
+    /// Without one, rows do not wait for the watermark, and reach their key in no particular order.
+    pub time: Option<usize>,
     pub keys: Vec<usize>,
     /// The order of rows with the same key and time. Empty where it cannot matter.
     pub ties: Vec<(usize, SortOptions)>,
@@ -93,7 +94,7 @@ struct Side {
     key_layout: Layout,
     wanted: Wanted,
     row_layout: Layout,
-    buffer: TimeBuffer,
+    buffer: Option<TimeBuffer>,
 }
 
 pub(crate) struct Keyed<L: PerKey> {
@@ -122,7 +123,8 @@ impl<L: PerKey> Keyed<L> {
         let side = |(index, (input, wanted)): (u8, (KeyedInput, Wanted))| {
             // Waiting rows have no key group yet, so they take numbers from the other end.
             let space = resources.store.space(id, u8::MAX - index);
-            let buffer = TimeBuffer::restore(input.schema.clone(), input.time, space, resources.waiting.join())?;
+            let restore = |time| TimeBuffer::restore(input.schema.clone(), time, space, resources.waiting.join());
+            let buffer = input.time.map(restore).transpose()?;
             Ok(Side { key_layout: input.key_layout(), row_layout: wanted.layout(), input, wanted, buffer })
         };
         let group = |group| KeyGroup::new(resources.store.space(id, group as u8), resources.keys.join());
@@ -140,18 +142,24 @@ impl<L: PerKey> Keyed<L> {
         }))
     }
 
-    fn release(&mut self, watermark: Time) -> Result<Vec<Parcel>> {
+    fn buffers(&mut self) -> impl Iterator<Item = &mut TimeBuffer> {
+        self.sides.iter_mut().filter_map(|side| side.buffer.as_mut())
+    }
+
+    fn release(&mut self, mut inputs: Vec<Flow>) -> Result<Vec<Parcel>> {
+        let (watermark, rows) = (inputs.iter().map(|flow| flow.watermark).fold(END, Time::min), self.release_rows);
+        for (side, flow) in self.sides.iter_mut().zip(&mut inputs) {
+            side.buffer.iter_mut().for_each(|buffer| buffer.push(std::mem::take(&mut flow.batches)));
+        }
         // Keys that are still due come first, or the output's watermark would never move.
         if !self.keys_remain {
-            let cuts = self.sides.iter().map(|side| side.buffer.cut(watermark, self.release_rows));
-            self.released = cuts.fold(watermark, Time::min);
+            self.released = self.buffers().map(|buffer| buffer.cut(watermark, rows)).fold(watermark, Time::min);
         }
         self.rows_remain = self.released < watermark;
         let mut batches = Vec::new();
-        for (index, side) in self.sides.iter_mut().enumerate() {
-            batches.extend(
-                exchange::even_out(side.buffer.release(self.released)?)?.into_iter().map(|batch| (index, batch)),
-            );
+        for (index, (side, flow)) in self.sides.iter_mut().zip(inputs).enumerate() {
+            let released = side.buffer.as_mut().map_or(Ok(flow.batches), |buffer| buffer.release(self.released))?;
+            batches.extend(exchange::even_out(released)?.into_iter().map(|batch| (index, batch)));
         }
         let sides = &self.sides;
         batches.into_par_iter().map(|(index, batch)| Parcel::pack(index, &sides[index], batch)).collect()
@@ -180,14 +188,10 @@ impl<L: PerKey> Keyed<L> {
 
 impl<L: PerKey> Operator for Keyed<L> {
     fn step(&mut self, inputs: Vec<Flow>, set_aside: &mut Vec<SetAside>) -> Result<Flow> {
-        let watermark = inputs.iter().map(|flow| flow.watermark).fold(END, Time::min);
-        for (side, flow) in self.sides.iter_mut().zip(inputs) {
-            side.buffer.push(flow.batches);
-        }
-        let parcels = self.release(watermark)?;
+        let parcels = self.release(inputs)?;
         let outputs = self.run_groups(&parcels)?;
         let batches = self.shape.assemble(parcels, &outputs, set_aside)?;
-        self.sides.iter_mut().try_for_each(|side| side.buffer.settle())?;
+        self.buffers().try_for_each(TimeBuffer::settle)?;
         if !self.keys_remain {
             self.watermark = match self.released {
                 START | END => self.released,
@@ -208,11 +212,11 @@ impl<L: PerKey> Operator for Keyed<L> {
     }
 
     fn waiting_rows(&self) -> usize {
-        self.sides.iter().map(|side| side.buffer.rows()).sum()
+        self.sides.iter().flat_map(|side| &side.buffer).map(TimeBuffer::rows).sum()
     }
 
     fn save(&mut self) -> Result<()> {
-        self.sides.iter_mut().try_for_each(|side| side.buffer.save())?;
+        self.buffers().try_for_each(TimeBuffer::save)?;
         self.groups.par_iter_mut().try_for_each(KeyGroup::save)
     }
 }

@@ -11,7 +11,7 @@ use crate::aggregate::{Accumulator, Aggregate, Call, Removal};
 use crate::keyed::{Keyed, KeyedInput, Output, Shape, Wanted};
 use crate::packed::{Layout, int_word};
 use crate::time::{MILLISECOND, Time, tick_of};
-use crate::{Operator, Resources};
+use crate::{Blueprint, Operator, Resources};
 pub use grid::Grid;
 
 /// `window_start`, `window_end` and `window_time`.
@@ -26,14 +26,14 @@ pub struct WindowAggregate {
     pub schema: SchemaRef,
 }
 
-impl WindowAggregate {
-    pub fn start(&self, id: u64, resources: &Resources) -> Result<Box<dyn Operator>> {
+impl Blueprint for WindowAggregate {
+    fn start(&self, id: u64, resources: &Resources) -> Result<Box<dyn Operator>> {
         let shape = Shape::rows(self.schema.clone(), vec![self.input.key_layout()]);
         let mut wanted = Wanted::default();
         let results = Results {
             aggregates: Aggregate::bind(self.calls.iter().zip(BOUNDS..), &self.input, &mut wanted, &shape),
             layout: shape.computed(),
-            tick: tick_of(self.input.data_type(self.input.time)).unwrap_or(1),
+            tick: self.input.time.and_then(|time| tick_of(self.input.data_type(time))).unwrap_or(1),
         };
         let inputs = vec![(self.input.clone(), wanted)];
         Keyed::start(id, resources, inputs, shape, fixed::Fixed { grid: self.grid, results })

@@ -43,6 +43,15 @@ pub struct WindowBound {
     signature: Signature,
 }
 
+impl WindowBound {
+    /// The function and its time, if this is a window table's own column.
+    pub fn called_by(expression: &Expr) -> Option<(&Self, &Expr)> {
+        let Expr::Alias(alias) = expression else { return None };
+        let Expr::ScalarFunction(call) = &*alias.expr else { return None };
+        Some((call.func.inner().downcast_ref()?, &call.args[0]))
+    }
+}
+
 impl ScalarUDFImpl for WindowBound {
     fn name(&self) -> &str {
         &self.name

@@ -4,11 +4,13 @@
 //! computed or decoded. A step's id is a hash of what it computes, so statements share equal steps.
 
 mod calls;
-mod lineage;
+mod facts;
 mod over;
 mod window;
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -30,13 +32,16 @@ const MOST_VISITS: usize = 10_000;
 pub struct Graph {
     pub nodes: Vec<Node>,
     pub tables: Vec<(Arc<Table>, Usage)>,
+    /// For how long in event time an idle key keeps state that has no other bound.
+    pub ttl: Option<i64>,
 }
 
 impl Graph {
     /// Returns the node with the query's result, and the node's column for each of the query's.
     pub fn add_query(&mut self, plan: &LogicalPlan, compiler: &Compiler) -> Result<(usize, Vec<usize>)> {
         let needs = Needs { columns: (0..plan.schema().fields().len()).collect(), time: false, ties: false };
-        let stream = Lowering { graph: self, compiler, visits: 0 }.lower(plan, &needs)?;
+        let stream =
+            Lowering { graph: self, compiler, visits: 0, known_facts: RefCell::default() }.lower(plan, &needs)?;
         Ok((stream.node, stream.columns.into_iter().flatten().collect()))
     }
 }
@@ -68,6 +73,8 @@ struct Stream {
     /// Rows that are equal in these columns are interchangeable, so they settle every order.
     ties: Vec<usize>,
     origin: Option<usize>,
+    /// For updating rows: 1 adds the row, and -1 takes an equal one back.
+    weight: Option<usize>,
 }
 
 impl Stream {
@@ -95,6 +102,7 @@ struct Lowering<'a> {
     graph: &'a mut Graph,
     compiler: &'a Compiler,
     visits: usize,
+    known_facts: RefCell<HashMap<*const LogicalPlan, Rc<facts::Facts>>>,
 }
 
 impl Lowering<'_> {
@@ -197,6 +205,7 @@ impl Lowering<'_> {
             time: time.and_then(place),
             ties: (0..used.len()).filter(|_| needs.ties).collect(),
             origin: Some(used.len()),
+            weight: None,
         })
     }
 
@@ -240,7 +249,7 @@ impl Lowering<'_> {
         let columns = columns.into_iter().map(|each| each.map(|(name, bound)| outputs.add(&name, bound))).collect();
         let mut carry = |place: usize| outputs.add(schema.field(place).name(), column(place));
         let (time, ties) = (input.time.map(&mut carry), input.ties.iter().copied().map(&mut carry).collect());
-        let origin = input.origin.filter(|_| keep_origin).map(carry);
+        let (weight, origin) = (input.weight.map(&mut carry), input.origin.filter(|_| keep_origin).map(carry));
         let (condition, shown) = filter.unzip();
         let meaning =
             format!("calc {} where {}", outputs.0.iter().map(|(_, bound)| bound).join("; "), condition.iter().join(""));
@@ -251,7 +260,7 @@ impl Lowering<'_> {
             None => format!("compute {computed}"),
         };
         let calc = self.compiler.calc(&schema, condition, outputs.0, input.origin)?;
-        let node = self.add(vec![input.node], meaning, calc.schema.clone(), Step::Calc(calc), vec![headline]);
-        Ok(Stream { node, columns, time, ties, origin })
+        let node = self.add(vec![input.node], meaning, calc.schema.clone(), Step::operator(calc), vec![headline]);
+        Ok(Stream { node, columns, time, ties, origin, weight })
     }
 }

@@ -15,7 +15,8 @@ use samestream_operators::aggregate::{Call, Function};
 use samestream_operators::over::{Frame, Over, Unit};
 
 use super::calls::{self, NO_EVENT_TIME, Written};
-use super::{Lowering, Needs, Outputs, Stream, lineage};
+use super::facts::{Facts, Role};
+use super::{Lowering, Needs, Outputs, Stream};
 use crate::graph::Step;
 use crate::sql::error::{Problem, Result};
 use crate::sql::functions::aggregates::{Declared, WindowFunction};
@@ -48,6 +49,12 @@ struct Pass {
 }
 
 impl Lowering<'_> {
+    pub(super) fn over_facts(&self, window: &Window) -> Result<Facts> {
+        let mut facts = Facts { reference: false, ..Facts::clone(&*self.facts(&window.input)?) };
+        facts.roles.resize(window.schema.fields().len(), Role::Plain);
+        Ok(facts)
+    }
+
     pub(super) fn over(&mut self, window: &Window, needs: &Needs) -> Result<Stream> {
         // DataFusion stacks one plan for each ordering in a SELECT. Taken together, a row whose
         // argument fails is set aside before any frame has counted it.
@@ -153,8 +160,13 @@ impl Lowering<'_> {
         });
         // Equal rows may have been given different results, which must then order them.
         stream.ties.extend((first_result..schema.fields().len()).filter(|_| order.is_some()));
-        let over = Over { input: KeyedInput { schema: input, time, keys, ties }, calls, peers, schema: schema.clone() };
-        stream.node = self.add(vec![stream.node], meaning, schema, Step::Over(over), description);
+        let over = Over {
+            input: KeyedInput { schema: input, time: Some(time), keys, ties },
+            calls,
+            peers,
+            schema: schema.clone(),
+        };
+        stream.node = self.add(vec![stream.node], meaning, schema, Step::operator(over), description);
         Ok(first_result)
     }
 
@@ -164,10 +176,11 @@ impl Lowering<'_> {
         };
         let (name, call) = (window.fun.name().to_uppercase(), &window.params);
         let wrong = |message: &str| Problem::near(&name, format!("{name}: {message}"));
+        let facts = self.facts(input)?;
         let (_, order) = call
             .order_by
             .split_first()
-            .filter(|(first, _)| first.asc && lineage::is_event_time(input, &first.expr))
+            .filter(|(first, _)| first.asc && facts.is_event_time(input, &first.expr))
             .ok_or_else(|| {
                 wrong(&format!("the window's ORDER BY must start with the event time, ascending: {NO_EVENT_TIME}"))
             })?;

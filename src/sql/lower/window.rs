@@ -9,35 +9,43 @@ use samestream_operators::KeyedInput;
 use samestream_operators::window::WindowAggregate;
 
 use super::calls::{self, NO_EVENT_TIME, Written};
-use super::{Lowering, Needs, Outputs, Stream, lineage};
+use super::facts::{Facts, Role, Stage};
+use super::{Lowering, Needs, Outputs, Stream};
 use crate::graph::Step;
 use crate::sql::error::{Problem, Result};
 use crate::sql::functions::windows::WINDOW_COLUMNS;
 use crate::sql::scalar::interval_text;
 
 impl Lowering<'_> {
+    pub(super) fn window_facts(&self, aggregate: &Aggregate) -> Result<Facts> {
+        let input = self.facts(&aggregate.input)?;
+        let role = |key| match input.role(&aggregate.input, key) {
+            Role::Window { bound, windowing, stage: Stage::Assigned } => {
+                Role::Window { bound, windowing, stage: Stage::Closed }
+            }
+            _ => Role::Plain,
+        };
+        let roles = aggregate.group_expr.iter().map(role).pad_using(aggregate.schema.fields().len(), |_| Role::Plain);
+        Ok(Facts { roles: roles.collect(), timed: true, ..Facts::default() })
+    }
+
     pub(super) fn window_aggregate(&mut self, aggregate: &Aggregate, needs: &Needs) -> Result<Stream> {
         let (schema, grouped) = (aggregate.input.schema(), &aggregate.group_expr);
         if grouped.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
             return Err(Problem::near("GROUP", "GROUPING SETS, ROLLUP and CUBE are not supported"));
         }
-        let bounds = grouped.iter().map(|key| lineage::window_of(&aggregate.input, key)).collect_vec();
-        let windowing = match bounds
-            .iter()
-            .flatten()
-            .map(|(bound, of_event_time)| (bound.windowing, *of_event_time))
-            .all_equal_value()
-        {
-            Ok((windowing, true)) => windowing,
-            Ok((_, false)) => {
+        let facts = self.facts(&aggregate.input)?;
+        let bound_of = |key| match facts.role(&aggregate.input, key) {
+            Role::Window { bound, windowing, stage } if stage != Stage::Closed => Some((bound, (windowing, stage))),
+            _ => None,
+        };
+        let bounds = grouped.iter().map(bound_of).collect_vec();
+        let windowing = match bounds.iter().flatten().map(|(_, window)| *window).all_equal_value() {
+            Ok((windowing, Stage::Assigned)) => windowing,
+            Ok(_) => {
                 return Err(Problem::near("DESCRIPTOR", format!("a window must be on the event time: {NO_EVENT_TIME}")));
             }
-            Err(_) => {
-                return Err(Problem::near(
-                    "GROUP",
-                    "an aggregate must be grouped by the window_start and window_end of one TUMBLE, or have OVER",
-                ));
-            }
+            Err(_) => return Err(Problem::near("GROUP", "group by the columns of one window")),
         };
         let keys = grouped.iter().zip(&bounds).filter(|(_, bound)| bound.is_none()).map(|(key, _)| key).collect_vec();
         let needed = needs.columns.range(grouped.len()..).copied().collect_vec();
@@ -61,7 +69,7 @@ impl Lowering<'_> {
         let (first_bound, mut next_key) = (keys.len(), 0..);
         let mut columns = bounds
             .iter()
-            .map(|bound| bound.map_or_else(|| next_key.next(), |(bound, _)| Some(first_bound + bound.bound)))
+            .map(|bound| bound.map_or_else(|| next_key.next(), |(bound, _)| Some(first_bound + bound)))
             .collect_vec();
         columns.resize(aggregate.schema.fields().len(), None);
         needed
@@ -79,17 +87,18 @@ impl Lowering<'_> {
         description.extend(calls.iter().map(|call| call.label.clone()).chain(["state: each key's open window".into()]));
         let (grid, schema) = (windowing.grid(rows.field(time).data_type()), Arc::new(Schema::new(fields)));
         let step = WindowAggregate {
-            input: KeyedInput { schema: rows, time, keys, ties: Vec::new() },
+            input: KeyedInput { schema: rows, time: Some(time), keys, ties: Vec::new() },
             grid,
             calls,
             schema: schema.clone(),
         };
         Ok(Stream {
-            node: self.add(vec![input.node], meaning, schema, Step::Window(step), description),
+            node: self.add(vec![input.node], meaning, schema, Step::operator(step), description),
             columns,
             time: needs.time.then_some(first_bound + 2),
             ties: (0..=first_bound).filter(|_| needs.ties).collect(),
             origin: None,
+            weight: None,
         })
     }
 }

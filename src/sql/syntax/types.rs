@@ -94,7 +94,11 @@ impl<'a, 'p> TypeParser<'a, 'p> {
                 timestamp(sizes.first().copied(), self.zone)
             }
             _ => {
-                return Err(wrong(format!("the type `{}` is not supported{}", name.value, did_you_mean(&upper, NAMES))));
+                return Err(wrong(format!(
+                    "the type `{}` is not supported{}",
+                    name.value,
+                    did_you_mean(&upper, NAMES)
+                )));
             }
         })
     }
