@@ -121,6 +121,10 @@ impl KeyState for History {
         self.log.heap_bytes() + edges + aggregate::heap_bytes(&self.accumulators)
     }
 
+    fn touch(&self) -> usize {
+        self.log.touch()
+    }
+
     fn logs(&mut self) -> &mut [RowLog] {
         std::slice::from_mut(&mut self.log)
     }

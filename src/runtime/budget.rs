@@ -9,8 +9,9 @@ use samestream_state::{Pool, Store};
 use super::Settings;
 use crate::graph::Job;
 
-/// Larger steps gain nothing more from giving each key several rows at once.
-const MOST_STEP_ROWS: usize = 2 << 20;
+/// For each thread. Larger steps give a key more rows at once, but that gains less than touching
+/// their memory costs.
+const MOST_STEP_ROWS: usize = 320 << 10;
 
 const UNKNOWN_MACHINE_BYTES: usize = 2 << 30;
 
@@ -35,7 +36,7 @@ impl Budget {
         let bytes = settings.memory_bytes;
         // Three steps are in flight, and a keyed step holds its rows both packed and as columns.
         let columns = job.nodes.iter().map(|node| node.schema.fields().len()).max().unwrap_or(0);
-        let step_rows = (bytes / 5 / (256 + 32 * columns)).clamp(1024, MOST_STEP_ROWS);
+        let step_rows = (bytes / 5 / (256 + 32 * columns)).clamp(1024, MOST_STEP_ROWS * settings.threads.max(2));
         Self {
             bytes,
             step_rows: settings.step_rows.unwrap_or(step_rows).max(1),

@@ -38,6 +38,11 @@ pub fn group_of(hash: u64) -> usize {
 pub trait KeyState: Serialize + DeserializeOwned + Send {
     fn heap_bytes(&self) -> usize;
 
+    /// Reads a little from each place that an update will need, and returns anything that depends on it.
+    fn touch(&self) -> usize {
+        0
+    }
+
     fn logs(&mut self) -> &mut [RowLog] {
         &mut []
     }
@@ -157,6 +162,15 @@ impl<S: KeyState> KeyGroup<S> {
             self.account(id, wake);
         }
         Ok(())
+    }
+
+    /// Brings these keys' states into the processor's cache. Here their misses overlap, while in
+    /// [`Self::update`] each would be waited for in turn.
+    #[inline]
+    pub fn warm(&self, ids: impl Iterator<Item = KeyId> + Clone) {
+        let states = ids.filter_map(|id| self.entries[id as usize].state.as_ref());
+        std::hint::black_box(states.clone().map(S::heap_bytes).fold(0, usize::wrapping_add));
+        std::hint::black_box(states.map(S::touch).fold(0, usize::wrapping_add));
     }
 
     /// Runs `change` on a key and its state. It returns the key's next wake time, or `None` to

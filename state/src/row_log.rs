@@ -153,6 +153,14 @@ impl RowLog {
         cursor.word = cursor.word.saturating_sub(words);
     }
 
+    /// See [`crate::KeyState::touch`].
+    #[inline]
+    pub fn touch(&self) -> usize {
+        let lines = self.tail.iter().rev().step_by(8).take(6);
+        lines.chain(self.tail.first()).fold(0, |sum, word| sum ^ *word as usize)
+    }
+
+    #[inline]
     pub fn heap_bytes(&self) -> usize {
         let full = |full: &FullPages| size_of::<FullPages>() + 8 * full.resident_words + 16 * full.resident.capacity();
         8 * self.tail.capacity() + self.full.as_deref().map_or(0, full)

@@ -8,6 +8,8 @@ use super::{Output, PerKey, Side, Turn};
 use crate::packed::time_of;
 use crate::time::Time;
 
+const WARMED_KEYS: usize = 32;
+
 /// A row on its way to its key.
 #[derive(Clone, Copy)]
 pub(crate) struct Arrival<'a> {
@@ -65,12 +67,16 @@ impl<L: PerKey> Step<'_, L> {
             order.sort_by_key(|&place| ids[place as usize]);
             order
         };
+        let by_key: Vec<_> = order.chunk_by(|&left, &right| ids[left as usize] == ids[right as usize]).collect();
         let mut turn = Vec::new();
-        for places in order.chunk_by(|&left, &right| ids[left as usize] == ids[right as usize]) {
-            turn.clear();
-            turn.extend(places.iter().map(|&place| arrivals[place as usize]));
-            self.sort(index, &mut turn, &out.first_places)?;
-            self.update(group, ids[places[0] as usize], &turn, out)?;
+        for keys in by_key.chunks(WARMED_KEYS) {
+            group.warm(keys.iter().map(|places| ids[places[0] as usize]));
+            for places in keys {
+                turn.clear();
+                turn.extend(places.iter().map(|&place| arrivals[place as usize]));
+                self.sort(index, &mut turn, &out.first_places)?;
+                self.update(group, ids[places[0] as usize], &turn, out)?;
+            }
         }
         Ok(())
     }
