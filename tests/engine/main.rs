@@ -1,5 +1,9 @@
 //! The engine as its users meet it: through the library, the binary and a real Kafka.
 
+mod cli;
+mod files;
+mod json;
 mod kafka;
 mod oracle;
+mod state;
 mod support;

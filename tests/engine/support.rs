@@ -157,11 +157,15 @@ impl Folder {
         self.write(name, writer.into_inner().unwrap());
     }
 
+    /// Hidden ones too, in order.
+    pub fn entries(&self, name: &str) -> Vec<PathBuf> {
+        self.path(name).read_dir().into_iter().flatten().map(|entry| entry.unwrap().path()).sorted().collect()
+    }
+
     /// The files that a reader of the folder would take, in order.
     pub fn shown(&self, name: &str) -> Vec<PathBuf> {
         let is_shown = |path: &PathBuf| !path.file_name().unwrap().to_string_lossy().starts_with(['.', '_']);
-        let entries = self.path(name).read_dir().into_iter().flatten();
-        entries.map(|entry| entry.unwrap().path()).filter(is_shown).sorted().collect()
+        self.entries(name).into_iter().filter(is_shown).collect()
     }
 
     /// The sorted rows of a folder of Parquet files.

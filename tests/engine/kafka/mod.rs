@@ -69,13 +69,12 @@ fn a_job_killed_again_and_again_gives_what_a_replay_gives() {
         }
         (0..).zip(&partitions).for_each(|(partition, payloads)| topic.send(partition, payloads));
 
-        let files = || folder.path("result").read_dir().map_or(0, Iterator::count);
-        let (shown, all) = (folder.shown("result").len(), files());
+        let (shown, all) = (folder.shown("result").len(), folder.entries("result"));
         let mut process = folder.start(&format!("{LIVE} --memory 16MiB --threads {}", 1 + round % 4));
         // Killed in turn just after a commit, and as it writes results that it has yet to commit.
         process.runs_until("it has new results", || match round % 2 {
             0 => folder.shown("result").len() > shown,
-            _ => files() > all,
+            _ => folder.entries("result").iter().any(|file| !all.contains(file)),
         });
     }
     folder.succeeds(&format!("{DRAINED} --memory 16MiB --threads 3"));
@@ -88,7 +87,7 @@ fn a_job_killed_again_and_again_gives_what_a_replay_gives() {
     let lines = folder.lines("job.state/_rejected");
     let payloads = lines.iter().map(|line| line["payload"].as_str().unwrap()).sorted().collect_vec();
     assert_eq!(payloads, rejected.iter().sorted().collect_vec());
-    assert_eq!(folder.path("result").read_dir().unwrap().count(), folder.shown("result").len(), "files left hidden");
+    assert_eq!(folder.entries("result"), folder.shown("result"), "files left hidden");
 }
 
 #[test]
@@ -159,7 +158,7 @@ fn sigterm_commits_every_result_so_far() {
     topic.send(0, &events(&[1, 2, 60]));
     let folder = job(&topic, "", COUNTS);
     let mut process = folder.start("run job.sql --checkpoint-interval 1h");
-    process.runs_until("it writes", || folder.path("result").read_dir().is_ok_and(|files| files.count() > 0));
+    process.runs_until("it writes", || !folder.entries("result").is_empty());
     assert_eq!(folder.rows("result"), integers::<2>(&[]));
     process.terminate().says("stopped");
     assert_eq!(folder.rows("result"), integers(&[[1, 1], [2, 2]]));
