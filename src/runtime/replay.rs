@@ -82,8 +82,11 @@ pub fn replay<'a>(job: &'a Job, options: &ReplayOptions, settings: &Settings) ->
         let sealed = driver.seal()?;
         sealed.iter().try_for_each(Sealed::make_durable)?;
         sealed.iter().try_for_each(Sealed::show)?;
+        let progress = driver.progress();
+        // The database must close before its folder is removed.
+        drop(driver);
         folder.finish(!sealed.is_empty())?;
-        Ok(driver.progress())
+        Ok(progress)
     })
 }
 
