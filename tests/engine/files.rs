@@ -92,19 +92,22 @@ fn from_nested_json(columns: &str) -> Vec<Value> {
 }
 
 #[test]
-fn nested_json_is_read_by_field_and_key() {
+fn nested_json_is_read_into_rows_arrays_and_maps() {
     assert_eq!(
-        from_nested_json("card.bank.name AS bank, extra['b'] AS b, tags"),
+        from_nested_json("card.bank.name AS bank, extra, tags"),
         [
-            json!({"id": 1, "bank": "N", "b": 2, "tags": ["x", "y"]}),
-            json!({"id": 2, "bank": null, "b": null, "tags": []})
+            json!({"id": 1, "bank": "N", "extra": {"a": 1, "b": 2}, "tags": ["x", "y"]}),
+            json!({"id": 2, "bank": null, "extra": null, "tags": []})
         ]
     );
 }
 
 #[test]
-fn an_array_is_indexed_from_one() {
-    assert_eq!(from_nested_json("tags[2] AS tag"), [json!({"id": 1, "tag": "y"}), json!({"id": 2, "tag": null})]);
+fn subscripts_pick_from_arrays_and_maps() {
+    assert_eq!(
+        from_nested_json("tags[2] AS tag, extra['b'] AS b"),
+        [json!({"id": 1, "tag": "y", "b": 2}), json!({"id": 2, "tag": null, "b": null})]
+    );
 }
 
 #[test]

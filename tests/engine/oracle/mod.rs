@@ -132,7 +132,7 @@ fn check_features(trial: &Trial, events: &[Row], features: &[Feature]) -> Result
 }
 
 proptest! {
-    #![proptest_config(seeded(48))]
+    #![proptest_config(seeded(128))]
 
     #[test]
     fn over_features_match_the_oracle(
@@ -143,7 +143,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(seeded(6))]
+    #![proptest_config(seeded(12))]
 
     #[test]
     fn long_frames_of_a_hot_key_match_the_oracle(
@@ -154,7 +154,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(seeded(16))]
+    #![proptest_config(seeded(48))]
 
     #[test]
     fn tumbling_aggregates_match_the_oracle(
