@@ -24,7 +24,7 @@ export ROCKSDB_LIB_DIR := $(CACHE)/rocksdb-11.8.1/lib
 # Expanded late: only after setup is it known whether that library is static.
 CARGO = env $(shell test -e "$(ROCKSDB_LIB_DIR)/librocksdb.a" && echo ROCKSDB_STATIC=1) cargo
 
-.PHONY: demo build lint test bench bench-live setup-build setup-lint setup-python setup-kafka setup-flink
+.PHONY: demo build lint test bench bench-live setup-build setup-lint setup-python setup-kafka setup-s3 setup-flink
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -42,7 +42,7 @@ lint: setup-build setup-lint setup-python
 	"$(VENV)/mypy"
 
 # `cargo test` also builds the dev binary that the later lines run.
-test: lint setup-kafka
+test: lint setup-kafka setup-s3
 	$(CARGO) test --workspace --locked
 	"$(VENV)/python" tests/cases/check.py --bin "$(DEV)"
 	trap 'scripts/kafka stop $(EXAMPLE_PORT)' EXIT; trap 'exit 1' HUP INT TERM; \
@@ -57,5 +57,5 @@ bench-live: build setup-kafka setup-flink
 	"$(FLINK_VENV)/python" bench/live.py crash $(WORKLOADS) --bin "$(RELEASE)"
 	"$(FLINK_VENV)/python" bench/live.py crash $(WORKLOADS) --bin "$(RELEASE)" --memory 64MiB
 
-setup-build setup-lint setup-python setup-kafka setup-flink:
+setup-build setup-lint setup-python setup-kafka setup-s3 setup-flink:
 	@scripts/setup $(@:setup-%=%)

@@ -9,6 +9,7 @@ pub mod options;
 pub mod sink;
 pub mod source;
 mod stdin;
+pub mod storage;
 pub mod timestamp;
 
 pub use json::encode_rows;

@@ -5,5 +5,6 @@ mod files;
 mod json;
 mod kafka;
 mod oracle;
+mod s3;
 mod state;
 mod support;

@@ -43,7 +43,10 @@ impl Lowering<'_> {
         let windowing = match bounds.iter().flatten().map(|(_, window)| *window).all_equal_value() {
             Ok((windowing, Stage::Assigned)) => windowing,
             Ok(_) => {
-                return Err(Problem::near("DESCRIPTOR", format!("a window must be on the event time: {NO_EVENT_TIME}")));
+                return Err(Problem::near(
+                    "DESCRIPTOR",
+                    format!("a window must be on the event time: {NO_EVENT_TIME}"),
+                ));
             }
             Err(_) => return Err(Problem::near("GROUP", "group by the columns of one window")),
         };
