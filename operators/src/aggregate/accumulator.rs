@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::counts::Counts;
 use super::exact_sum::ExactSum;
 use super::extreme::MonotonicQueue;
+use super::sorted::Sorted;
 use super::{Call, Function, Removal};
 use crate::packed::{Cell, RowWriter, Slot, Value, decimal_bytes, decimal_of, float_of, float_word, int_of, int_word};
 
@@ -25,6 +26,8 @@ pub(crate) enum Accumulator {
     CountDistinct(Counts),
     /// Any other function of distinct values.
     Distinct(Box<(Counts, Accumulator)>),
+    /// The least or greatest, where any row may leave.
+    SortedBest(Box<Sorted>),
 }
 
 impl Accumulator {
@@ -35,6 +38,7 @@ impl Accumulator {
             Self::Sum(_, sum) => sum.heap_bytes(),
             Self::Best(value) | Self::Last(_, value) => value.as_ref().map_or(0, Value::heap_bytes),
             Self::SlidingBest(queue) => queue.heap_bytes(),
+            Self::SortedBest(sorted) => sorted.heap_bytes(),
             Self::CountDistinct(counts) => counts.heap_bytes(),
             Self::Distinct(both) => size_of_val(&**both) + both.0.heap_bytes() + both.1.heap_bytes(),
         }
@@ -84,6 +88,7 @@ impl Rule {
             (Function::Min | Function::Max, Removal::OldestFirst) => {
                 Accumulator::SlidingBest(MonotonicQueue::default())
             }
+            (Function::Min | Function::Max, Removal::Any) => Accumulator::SortedBest(Box::default()),
             (Function::Last, _) => Accumulator::Last(0, None),
         };
         if self.distinct { Accumulator::Distinct(Box::new((Counts::default(), plain))) } else { plain }
@@ -117,7 +122,6 @@ impl Rule {
             (Accumulator::Sum(count, sum), Some(cell)) => {
                 *count += times;
                 match cell {
-                    _ if *count == 0 => *sum = ExactSum::default(),
                     Cell::Word(word) if self.number == Some(Number::Float) => sum.add_float(float_of(word), times),
                     Cell::Word(word) => sum.add_times(i128::from(int_of(word)) * i128::from(times), 0, 1),
                     Cell::Bytes(bytes) => sum.add_times(decimal_of(bytes), 0, times),
@@ -130,6 +134,7 @@ impl Rule {
             }
             (Accumulator::SlidingBest(queue), Some(cell)) if times > 0 => queue.push(cell, self.better()),
             (Accumulator::SlidingBest(queue), Some(cell)) => queue.remove(cell),
+            (Accumulator::SortedBest(sorted), Some(cell)) => drop(sorted.add(cell, times)),
             (Accumulator::CountDistinct(counts), Some(cell)) => drop(counts.add(self.distinct_value(cell), times)),
             (Accumulator::Distinct(both), Some(cell)) => {
                 let cell = self.distinct_value(cell);
@@ -165,7 +170,10 @@ impl Rule {
                     sum.merge(part_sum, sign);
                 }
             }
-            Accumulator::SlidingBest(_) => unreachable!("a part never removes rows"),
+            Accumulator::SortedBest(sorted) => {
+                sorted.iter().for_each(|(cell, times)| self.add_rarely(accumulator, Some(cell), sign * times))
+            }
+            Accumulator::SlidingBest(_) => unreachable!("a part never slides"),
         }
     }
 
@@ -181,6 +189,10 @@ impl Rule {
             Accumulator::CountDistinct(counts) => Some(Cell::Word(int_word(counts.len() as i64))),
             Accumulator::Best(value) | Accumulator::Last(_, value) => value.as_ref().map(Value::cell),
             Accumulator::SlidingBest(queue) => queue.best(),
+            Accumulator::SortedBest(sorted) if self.function == Function::Min => {
+                sorted.iter().next().map(|best| best.0)
+            }
+            Accumulator::SortedBest(sorted) => sorted.iter().next_back().map(|best| best.0),
             Accumulator::Sum(0, _) | Accumulator::Distinct(_) => None,
             Accumulator::Sum(count, sum) => Some(Cell::Word(match (self.function, self.number?) {
                 (_, Number::Decimal(scale)) => {

@@ -7,6 +7,7 @@ mod accumulator;
 mod counts;
 mod exact_sum;
 mod extreme;
+mod sorted;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 
@@ -65,6 +66,9 @@ pub struct Call {
 pub(crate) enum Removal {
     Never,
     OldestFirst,
+    /// A row may even leave before it comes, if it has come by the time a result is written.
+    #[allow(dead_code)]
+    Any,
 }
 
 /// A call bound to the packed rows that it reads and writes.
@@ -112,7 +116,8 @@ impl Aggregate {
         self.rule.add(accumulator, cell, times);
     }
 
-    /// Adds all the rows of an accumulator that never removes, or takes them out if `sign` is -1.
+    /// Adds all the rows of `part`, or takes them out if `sign` is -1. The part is made with
+    /// [`Removal::Never`], or with [`Removal::Any`] if the accumulator is.
     pub fn merge(&self, accumulator: &mut Accumulator, part: &Accumulator, sign: i64) {
         self.rule.merge(accumulator, part, sign);
     }

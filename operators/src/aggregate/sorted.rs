@@ -1,0 +1,75 @@
+//! Values in order, each with how often it occurs, to be found by rank.
+
+use serde::{Deserialize, Serialize};
+
+use crate::packed::{Cell, Value};
+
+const RUN_VALUES: usize = 128;
+
+/// A count may be negative for a time, but none is when the values are read.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Sorted {
+    /// None is empty.
+    runs: Vec<Run>,
+    rows: i64,
+    /// The run that last held a wanted rank, and the rows before it. The next is seldom far away.
+    finger: (usize, i64),
+    value_bytes: usize,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Run {
+    values: Vec<(Value, i64)>,
+    rows: i64,
+}
+
+/// With room for as much again, which a run may have spare.
+fn entry_bytes(value: &Value) -> usize {
+    2 * size_of::<(Value, i64)>() + value.heap_bytes()
+}
+
+impl Sorted {
+    /// Returns how often the value now occurs.
+    pub fn add(&mut self, cell: Cell, times: i64) -> i64 {
+        if self.runs.is_empty() {
+            self.runs = vec![Run::default()];
+        }
+        let index = self.runs[1..].partition_point(|run| run.values[0].0.cell() <= cell);
+        let run = &mut self.runs[index];
+        let place = run.values.binary_search_by(|(value, _)| value.cell().cmp(&cell)).unwrap_or_else(|place| {
+            run.values.insert(place, (cell.into(), 0));
+            self.value_bytes += entry_bytes(&run.values[place].0);
+            place
+        });
+        run.values[place].1 += times;
+        run.rows += times;
+        self.rows += times;
+        let before_finger = index < self.finger.0;
+        self.finger.1 += if before_finger { times } else { 0 };
+        let count = run.values[place].1;
+        if count == 0 {
+            self.value_bytes -= entry_bytes(&run.values.remove(place).0);
+            if run.values.is_empty() {
+                self.runs.remove(index);
+                self.finger.0 -= usize::from(before_finger);
+            } else if run.values.len() < run.values.capacity() / 4 {
+                run.values.shrink_to_fit();
+            }
+        } else if run.values.len() >= RUN_VALUES {
+            let values = run.values.split_off(RUN_VALUES / 2);
+            let rows = values.iter().map(|(_, count)| count).sum();
+            run.rows -= rows;
+            self.runs.insert(index + 1, Run { values, rows });
+            self.finger.0 += usize::from(before_finger);
+        }
+        count
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Cell<'_>, i64)> {
+        self.runs.iter().flat_map(|run| &run.values).map(|(value, count)| (value.cell(), *count))
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        size_of::<Self>() + size_of::<Run>() * self.runs.capacity() + self.value_bytes
+    }
+}
