@@ -10,6 +10,7 @@ pub mod sink;
 pub mod source;
 mod stdin;
 pub mod storage;
+pub mod time_pattern;
 pub mod timestamp;
 
 pub use json::encode_rows;
