@@ -2,6 +2,7 @@
 
 mod datagen;
 pub mod files;
+pub mod format;
 mod json;
 mod kafka;
 mod lines;
