@@ -31,12 +31,13 @@ impl Display for Job {
                 Step::Scan { source, .. } => self.sources[source].name.clone(),
                 _ => node.inputs.iter().map(|input| format!("#{}", input + 1)).join(", "),
             };
-            writeln!(out, "#{} {} <- {from}", index + 1, node.description[0])?;
+            writeln!(out, "#{} {}{}{from}", index + 1, node.description[0], if from.is_empty() { "" } else { " <- " })?;
             node.description[1..].iter().try_for_each(|line| writeln!(out, "    {line}"))?;
         }
         for sink in &self.sinks {
             let connector = sink.target.as_ref().map_or("print", |(_, options)| &options.values["connector"]);
-            writeln!(out, "sink {} ({connector}) <- #{}", sink.name, sink.node + 1)?;
+            let updating = if sink.weight.is_some() { ", updating" } else { "" };
+            writeln!(out, "sink {} ({connector}{updating}) <- #{}", sink.name, sink.node + 1)?;
             writeln!(out, "    {}", sink.schema.fields().iter().map(|field| field.name()).join(", "))?;
         }
         Ok(())

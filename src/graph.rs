@@ -18,6 +18,8 @@ pub struct Job {
     /// Inputs come before the nodes that read them.
     pub(crate) nodes: Vec<Node>,
     pub(crate) sinks: Vec<SinkPlan>,
+    /// The nodes that give nothing until their input ends, and what each is.
+    pub(crate) waits: Vec<(usize, String)>,
 }
 
 impl Job {
@@ -92,4 +94,6 @@ pub(crate) struct SinkPlan {
     /// The node's column for each of `schema`.
     pub columns: Vec<usize>,
     pub schema: SchemaRef,
+    /// The node's weight column, if the result updates. Where the job emits changes, the sink gets it last.
+    pub weight: Option<usize>,
 }

@@ -172,7 +172,25 @@ pub enum SourceKind {
     Datagen,
 }
 
+/// Whether a source's rows come to an end.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ending {
+    Surely,
+    Perhaps,
+    Never,
+}
+
 impl SourceKind {
+    pub fn ending(self, options: &Options) -> Ending {
+        let value = |key: &str| options.values.get(key).map(String::as_str);
+        match self {
+            Self::Stdin => Ending::Perhaps,
+            Self::Files if value("source.monitor-interval").is_none() => Ending::Surely,
+            Self::Datagen if value("number-of-rows").is_some() => Ending::Surely,
+            Self::Kafka if value("scan.bounded.mode") == Some("latest-offset") => Ending::Surely,
+            _ => Ending::Never,
+        }
+    }
     /// Checks the connector's options, apart from `others`, which the caller reads.
     pub fn of(options: &Options, others: &[&str]) -> Result<Self, OptionError> {
         options.require("connector")?;

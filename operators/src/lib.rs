@@ -9,12 +9,15 @@ mod keyed;
 pub mod over;
 mod packed;
 pub mod time;
+pub mod union;
+pub mod updating;
 pub mod window;
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::record_batch::RecordBatch;
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
 use samestream_state::{Pool, Store};
 
 pub use keyed::KeyedInput;
@@ -22,6 +25,9 @@ use time::Time;
 
 /// Small enough for a batch's working set to stay in a core's cache.
 pub const BATCH_ROWS: usize = 8192;
+
+/// The hidden column of updating rows: 1 adds the row, and -1 takes an equal one back.
+pub const WEIGHT: &str = "$weight";
 
 /// What crosses one edge of the graph in one step.
 #[derive(Clone)]
@@ -36,6 +42,16 @@ impl Flow {
     pub fn rows(&self) -> usize {
         self.batches.iter().map(RecordBatch::num_rows).sum()
     }
+}
+
+/// Some columns of each batch that has rows.
+pub fn pick(batches: &[RecordBatch], columns: &[usize], schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    let pick = |batch: &RecordBatch| {
+        let (columns, rows) =
+            (columns.iter().map(|&column| batch.column(column).clone()).collect(), Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &RecordBatchOptions::new().with_row_count(rows))?)
+    };
+    batches.iter().filter(|batch| batch.num_rows() > 0).map(pick).collect()
 }
 
 /// A planned step.
@@ -82,4 +98,6 @@ pub struct Resources {
     pub waiting: Arc<Pool>,
     /// About how many rows one step may take in or give out.
     pub step_rows: usize,
+    /// Whether updating results leave as they change. If not, each leaves once, when it is final.
+    pub changes: bool,
 }

@@ -45,13 +45,14 @@ impl Budget {
         }
     }
 
-    pub fn resources(&self, store_folder: PathBuf) -> Result<Resources> {
+    pub fn resources(&self, store_folder: PathBuf, changes: bool) -> Result<Resources> {
         let percent = |share: usize| self.bytes / 100 * share;
         Ok(Resources {
             store: Store::open(store_folder, percent(15))?,
             keys: Pool::new(percent(35)),
             waiting: Pool::new(percent(15)),
             step_rows: self.step_rows,
+            changes,
         })
     }
 }

@@ -134,7 +134,7 @@ impl Driver<'_> {
 
 /// `None` if there is nothing new.
 fn read(intakes: &mut [Intake], step_rows: usize, now_ms: i64, drain: bool) -> Result<Option<Delivery>> {
-    let (mut delivery, mut moved, rows) = (Delivery::default(), false, step_rows.div_ceil(intakes.len()));
+    let (mut delivery, mut moved, rows) = (Delivery::default(), false, step_rows.div_ceil(intakes.len().max(1)));
     for intake in intakes {
         let before = intake.watermark;
         intake.read(rows, now_ms, drain, &mut delivery)?;

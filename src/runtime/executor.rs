@@ -1,16 +1,18 @@
 //! Passes one step's rows through the graph.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{Int64Type, Schema, SchemaRef};
+use samestream_connectors::sink;
 use samestream_operators::time::{END, START, Time};
-use samestream_operators::{Flow, Operator, Resources};
+use samestream_operators::{Flow, Operator, Resources, SetAside, WEIGHT, pick};
 
 use super::intake::Delivery;
 use super::rejects::{self, Reject};
-use crate::graph::{Job, Step};
+use crate::graph::{Job, SinkPlan, Step};
 
 enum Running {
     Scan { source: usize, columns: Vec<usize> },
@@ -23,16 +25,9 @@ pub struct Executor<'a> {
     /// The last node that reads each node, after which its rows can go. Absent if a sink reads it.
     last_readers: Vec<Option<usize>>,
     source_watermarks: Vec<Time>,
+    /// For each sink, the columns of its node that it gets.
+    results: Vec<(Vec<usize>, SchemaRef)>,
     pub finished: bool,
-}
-
-fn pick(batches: &[RecordBatch], columns: &[usize], schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
-    let pick = |batch: &RecordBatch| {
-        let (columns, rows) =
-            (columns.iter().map(|&column| batch.column(column).clone()).collect(), Some(batch.num_rows()));
-        Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &RecordBatchOptions::new().with_row_count(rows))?)
-    };
-    batches.iter().filter(|batch| batch.num_rows() > 0).map(pick).collect()
 }
 
 impl<'a> Executor<'a> {
@@ -53,8 +48,16 @@ impl<'a> Executor<'a> {
                 .rposition(|node| node.inputs.contains(&index))
                 .filter(|_| job.sinks.iter().all(|sink| sink.node != index))
         };
+        let result = |sink: &SinkPlan| {
+            let weight = sink.weight.filter(|_| resources.changes);
+            let field =
+                weight.map(|weight| job.nodes[sink.node].schema.field(weight).clone().with_name(sink::WEIGHT).into());
+            let fields: Vec<_> = sink.schema.fields().iter().cloned().chain(field).collect();
+            (sink.columns.iter().copied().chain(weight).collect(), Arc::new(Schema::new(fields)))
+        };
         Ok(Self {
             job,
+            results: job.sinks.iter().map(result).collect(),
             nodes: job.nodes.iter().map(start).collect::<Result<_>>()?,
             last_readers: (0..job.nodes.len()).map(last_reader).collect(),
             source_watermarks: vec![START; job.sources.len()],
@@ -102,6 +105,7 @@ impl<'a> Executor<'a> {
                 }
                 Running::Operator(operator) => operator.step(inputs, &mut set_aside)?,
             });
+            set_aside.retain(|failure| !is_taken_back(failure));
             for failure in set_aside
                 .into_iter()
                 .filter(|failure| failure.origin.is_none_or(|origin| rejected_origins.insert(origin)))
@@ -115,9 +119,16 @@ impl<'a> Executor<'a> {
             }
         }
         self.finished = flows.iter().all(|flow| flow.watermark == END);
-        let results = self.job.sinks.iter().map(|sink| pick(&flows[sink.node].batches, &sink.columns, &sink.schema));
+        let results = self.job.sinks.iter().zip(&self.results);
+        let results = results.map(|(sink, (columns, schema))| pick(&flows[sink.node].batches, columns, schema));
         results.chain([rejects::batches(&rejects)]).collect()
     }
+}
+
+/// Such a row failed, and was reported, when it was added.
+fn is_taken_back(failure: &SetAside) -> bool {
+    let weight = failure.row.column_by_name(WEIGHT).and_then(|weight| weight.as_primitive_opt::<Int64Type>());
+    weight.is_some_and(|weight| weight.value(0) < 0)
 }
 
 /// Nodes are added query by query, so the first sink at or after a node is one that it feeds.

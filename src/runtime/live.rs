@@ -20,7 +20,7 @@ use super::committer::{Committer, JobRecord};
 use super::driver::{Checkpointing, Driver, Until};
 use super::executor::Executor;
 use super::intake::Intake;
-use super::{Progress, Settings, UsageError, execute, rejects};
+use super::{Progress, Settings, UsageError, changes, execute, rejects};
 use crate::graph::{Job, SinkPlan};
 
 /// Scratch space, emptied at every start, so its name must be one that no user's folder has.
@@ -35,13 +35,13 @@ pub struct RunOptions {
 
 /// Runs a job live, from its checkpoint if it has one.
 pub fn run(job: &Job, options: &RunOptions, settings: &Settings) -> Result<Progress> {
-    let state = &options.state;
+    let (state, changes) = (&options.state, changes::are_emitted(job, options.until)?);
     ensure!(!state.to_string_lossy().contains("://"), UsageError("--state must be a local folder".into()));
     std::fs::create_dir_all(state.join("checkpoint"))
         .with_context(|| format!("cannot make the state folder {}", state.display()))?;
     let _lock = lock(&state.join("lock")).with_context(|| format!("cannot use the state in {}", state.display()))?;
     clear(&state.join(WORK))?;
-    let outcome = execute(job, settings, || resume(job, options, settings));
+    let outcome = execute(job, settings, || resume(job, options, settings, changes));
     clear(&state.join(WORK))?;
     match outcome {
         Err(error) if error.is::<Interrupted>() => Ok(Progress::default()),
@@ -65,10 +65,10 @@ pub(super) fn clear(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn sink_ids(job: &Job) -> BTreeMap<String, u64> {
+fn sink_ids(job: &Job, changes: bool) -> BTreeMap<String, u64> {
     let id = |sink: &SinkPlan| {
         let names = sink.schema.fields().iter().map(|field| field.name()).collect_vec();
-        xxh3_64(format!("{:x} {:?} {names:?}", job.nodes[sink.node].id, sink.columns).as_bytes())
+        xxh3_64(format!("{:x} {:?} {names:?} {changes}", job.nodes[sink.node].id, sink.columns).as_bytes())
     };
     job.sinks.iter().map(|sink| (sink.name.clone(), id(sink))).collect()
 }
@@ -88,12 +88,12 @@ fn check_fit(stored: &BTreeMap<String, u64>, planned: &BTreeMap<String, u64>) ->
     Ok(())
 }
 
-fn resume(job: &Job, options: &RunOptions, settings: &Settings) -> Result<Progress> {
+fn resume(job: &Job, options: &RunOptions, settings: &Settings, changes: bool) -> Result<Progress> {
     let (state, work) = (&options.state, options.state.join(WORK));
     let unusable = || format!("cannot resume from {}", state.display());
     let objects = LocalFileSystem::new_with_prefix(state.join("checkpoint"))?.with_fsync(true);
     let checkpoints = Checkpoints::open(Arc::new(objects)).with_context(unusable)?;
-    let (stored, sink_ids) = (checkpoints.job::<JobRecord>().with_context(unusable)?, sink_ids(job));
+    let (stored, sink_ids) = (checkpoints.job::<JobRecord>().with_context(unusable)?, sink_ids(job, changes));
     if let Some(stored) = &stored {
         stored.sealed.iter().try_for_each(Sealed::show)?;
         check_fit(&stored.sinks, &sink_ids).with_context(unusable)?;
@@ -130,7 +130,7 @@ fn resume(job: &Job, options: &RunOptions, settings: &Settings) -> Result<Progre
             record.cloned().unwrap_or_default(),
         ));
     }
-    let resources = budget.resources(work.join("db"))?;
+    let resources = budget.resources(work.join("db"), changes)?;
     let (executor, sinks) = (Executor::start(job, &resources)?, sinks.into_iter().map(|sink| (sink, 0)).collect());
     let mut driver =
         Driver { job, settings, signals, step_rows: budget.step_rows, until: options.until, intakes, executor, sinks };

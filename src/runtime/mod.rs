@@ -1,6 +1,7 @@
 //! Executes a job's graph: in steps, with checkpoints between them.
 
 mod budget;
+mod changes;
 mod committer;
 mod driver;
 mod executor;

@@ -66,7 +66,7 @@ pub fn replay<'a>(job: &'a Job, options: &ReplayOptions, settings: &Settings) ->
             ));
         }
         sinks.push((Box::new(files(rejects::FOLDER, Format::Json, &rejects::SCHEMA)?), 0));
-        let executor = Executor::start(job, &budget.resources(folder.work())?)?;
+        let executor = Executor::start(job, &budget.resources(folder.work(), false)?)?;
         let mut driver = Driver {
             job,
             settings,

@@ -50,7 +50,8 @@ impl Job {
                 Planner { script, catalog: Catalog::new(variables, None), graph: Graph::default(), sinks: Vec::new() };
             match planner.plan() {
                 Ok(sources) => {
-                    Ok(Self { script: planner.script, sources, nodes: planner.graph.nodes, sinks: planner.sinks })
+                    let Graph { nodes, waits, .. } = planner.graph;
+                    Ok(Self { script: planner.script, sources, nodes, sinks: planner.sinks, waits })
                 }
                 Err(problem) => Err(planner.script.locate(problem)),
             }
@@ -271,12 +272,12 @@ impl Planner {
             return Err(Problem::near(name, "a sink's name must not start with `.` or `_`, or hold a slash"));
         }
         let target = options.map(|options| SinkKind::of(&options).map(|kind| (kind, options))).transpose()?;
-        let (node, columns) = self.graph.add_query(plan, &self.catalog.compiler)?;
+        let (node, columns, weight) = self.graph.add_query(plan, &self.catalog.compiler)?;
         let field = |(field, &column): (&Arc<Field>, &usize)| {
             self.graph.nodes[node].schema.field(column).clone().with_name(field.name())
         };
         let schema = Arc::new(Schema::new(plan.schema().fields().iter().zip(&columns).map(field).collect_vec()));
-        self.sinks.push(SinkPlan { name: name.to_owned(), target, node, columns, schema });
+        self.sinks.push(SinkPlan { name: name.to_owned(), target, node, columns, schema, weight });
         Ok(())
     }
 }

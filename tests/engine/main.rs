@@ -8,3 +8,4 @@ mod oracle;
 mod s3;
 mod state;
 mod support;
+mod updating;

@@ -15,6 +15,9 @@ use crate::options::{OptionError, Options};
 pub use file::{FileSink, is_result_file};
 pub use print::Print;
 
+/// The last column of a batch of changes: 1 adds the row, and -1 takes an equal one back.
+pub const WEIGHT: &str = "$weight";
+
 pub trait Sink: Send {
     fn write(&mut self, batches: Vec<RecordBatch>) -> Result<()>;
 

@@ -1,13 +1,15 @@
 //! Results on standard output: JSON Lines for a program, and aligned columns for a terminal.
 
 use std::io::{IsTerminal, Write};
+use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray};
+use arrow::datatypes::Int64Type;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use itertools::Itertools;
 
-use super::Sink;
+use super::{Sink, WEIGHT};
 use crate::json::encode_rows;
 
 pub struct Print {
@@ -65,9 +67,19 @@ impl Print {
     }
 }
 
+/// Shows the weights of changes as a first column, `_op`.
+fn with_signs(batch: &RecordBatch) -> Result<RecordBatch> {
+    let Some(weights) = batch.column_by_name(WEIGHT) else { return Ok(batch.clone()) };
+    let signs = weights.as_primitive::<Int64Type>().values().iter().map(|&weight| if weight < 0 { "-" } else { "+" });
+    let signs: ArrayRef = Arc::new(StringViewArray::from_iter_values(signs));
+    let named = batch.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(batch.columns().to_vec());
+    Ok(RecordBatch::try_from_iter([("_op", signs)].into_iter().chain(named.filter(|(name, _)| *name != WEIGHT)))?)
+}
+
 impl Sink for Print {
     fn write(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
         for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {
+            let batch = &with_signs(batch)?;
             let text = if self.as_table { self.align(batch)?.into_bytes() } else { encode_rows(batch)? };
             std::io::stdout().write_all(&text)?;
         }

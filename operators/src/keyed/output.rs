@@ -38,9 +38,21 @@ impl Output {
     /// Starts a new row, for [`Shape::rows`]: its packed parts, and then one to fill in.
     #[inline]
     pub fn emit(&mut self, parts: &[&[u64]], last: &Layout) -> RowWriter<'_> {
+        self.push(parts);
+        last.begin(&mut self.words)
+    }
+
+    /// Adds a row whose parts are all packed, the computed one too.
+    #[inline]
+    pub fn push(&mut self, parts: &[&[u64]]) {
         self.starts.push(self.words.len());
         parts.iter().for_each(|part| self.words.extend_from_slice(part));
-        last.begin(&mut self.words)
+    }
+
+    /// The rows emitted so far.
+    pub fn rows(&self) -> impl Iterator<Item = &[u64]> {
+        let ends = self.starts.iter().skip(1).copied().chain([self.words.len()]);
+        self.starts.iter().zip(ends).map(|(&start, end)| &self.words[start..end])
     }
 }
 

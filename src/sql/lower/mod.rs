@@ -5,7 +5,11 @@
 
 mod calls;
 mod facts;
+mod group;
 mod over;
+mod rank;
+mod union;
+mod updating;
 mod window;
 
 use std::cell::RefCell;
@@ -15,7 +19,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_common::DFSchema;
-use datafusion_expr::{Expr, LogicalPlan, TableScan};
+use datafusion_expr::{Distinct, Expr, LogicalPlan, TableScan};
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -24,6 +28,7 @@ use super::error::{Problem, Result};
 use super::scalar::{Compiler, bind_with, column, place_of};
 use super::table::{Table, Usage};
 use crate::graph::{Node, ORIGIN, Step};
+use group::Grouping;
 
 /// Views are lowered at each use, so a few of them could otherwise ask for millions.
 const MOST_VISITS: usize = 10_000;
@@ -34,15 +39,22 @@ pub struct Graph {
     pub tables: Vec<(Arc<Table>, Usage)>,
     /// For how long in event time an idle key keeps state that has no other bound.
     pub ttl: Option<i64>,
+    /// The nodes that give nothing until their input ends, and what each is.
+    pub waits: Vec<(usize, String)>,
 }
 
 impl Graph {
-    /// Returns the node with the query's result, and the node's column for each of the query's.
-    pub fn add_query(&mut self, plan: &LogicalPlan, compiler: &Compiler) -> Result<(usize, Vec<usize>)> {
+    /// Returns the node with the query's result, its column for each of the query's, and its weight.
+    pub fn add_query(&mut self, plan: &LogicalPlan, compiler: &Compiler) -> Result<(usize, Vec<usize>, Option<usize>)> {
         let needs = Needs { columns: (0..plan.schema().fields().len()).collect(), time: false, ties: false };
-        let stream =
-            Lowering { graph: self, compiler, visits: 0, known_facts: RefCell::default() }.lower(plan, &needs)?;
-        Ok((stream.node, stream.columns.into_iter().flatten().collect()))
+        let (known_facts, cuts) = Default::default();
+        let stream = Lowering { graph: self, compiler, visits: 0, known_facts, cuts }.lower_result(plan, &needs)?;
+        Ok((stream.node, stream.columns.into_iter().flatten().collect(), stream.weight))
+    }
+
+    /// If the node's input has weights, the job then runs so that they are all 1.
+    fn needs_end(&mut self, node: usize, what: &str) {
+        self.waits.push((node, what.to_owned()));
     }
 }
 
@@ -91,10 +103,13 @@ struct Outputs(Vec<(String, Expr)>);
 
 impl Outputs {
     fn add(&mut self, name: &str, bound: Expr) -> usize {
-        self.0.iter().position(|(_, known)| *known == bound).unwrap_or_else(|| {
-            self.0.push((name.to_owned(), bound));
-            self.0.len() - 1
-        })
+        self.0.iter().position(|(_, known)| *known == bound).unwrap_or_else(|| self.add_apart(name, bound))
+    }
+
+    /// Adds a column even if an equal one is there.
+    fn add_apart(&mut self, name: &str, bound: Expr) -> usize {
+        self.0.push((name.to_owned(), bound));
+        self.0.len() - 1
     }
 }
 
@@ -103,6 +118,8 @@ struct Lowering<'a> {
     compiler: &'a Compiler,
     visits: usize,
     known_facts: RefCell<HashMap<*const LogicalPlan, Rc<facts::Facts>>>,
+    /// What is wanted of the rankings below the plan in hand.
+    cuts: HashMap<*const LogicalPlan, rank::Cut>,
 }
 
 impl Lowering<'_> {
@@ -131,20 +148,33 @@ impl Lowering<'_> {
             LogicalPlan::Filter(filter) => {
                 let mut below = needs.clone();
                 below.read([&filter.predicate], plan.schema())?;
-                let input = self.lower(&filter.input, &below)?;
+                let input = self.lower_filtered(filter, &below)?;
                 let condition =
                     (input.bind(&filter.predicate, plan.schema())?, filter.predicate.human_display().to_string());
                 self.project(&input, Some(condition), self.kept(&input, needs))
             }
-            LogicalPlan::Window(window) => self.over(window, needs),
-            LogicalPlan::Aggregate(aggregate) => self.window_aggregate(aggregate, needs),
+            LogicalPlan::Window(window) => match self.ranking(window)? {
+                Some(ranking) => self.rank(plan, &ranking, needs),
+                None => self.over(window, needs),
+            },
+            LogicalPlan::Aggregate(aggregate) if self.groups_open_window(aggregate)? => {
+                self.window_aggregate(aggregate, needs)
+            }
+            LogicalPlan::Aggregate(aggregate) => self.group(&Grouping::of(aggregate), needs),
             LogicalPlan::Join(_) | LogicalPlan::AsOfJoin(_) => refuse("JOIN", "a join"),
-            LogicalPlan::Union(_) => refuse("UNION", "UNION"),
-            LogicalPlan::Distinct(_) => refuse("DISTINCT", "SELECT DISTINCT"),
-            LogicalPlan::Sort(_) => refuse("ORDER", "ORDER BY on a result"),
-            LogicalPlan::Limit(_) => refuse("LIMIT", "LIMIT"),
+            LogicalPlan::Union(union) => self.union(union, needs),
+            LogicalPlan::Distinct(Distinct::All(input)) => self.group(&Grouping::distinct(input), needs),
+            LogicalPlan::Distinct(_) => {
+                Err(Problem::near("DISTINCT", "DISTINCT ON is not supported: use QUALIFY ROW_NUMBER() OVER (…) = 1"))
+            }
+            LogicalPlan::Sort(sort) => self.sort(plan, sort, needs),
+            LogicalPlan::Limit(limit) => self.limit(limit, needs),
             LogicalPlan::Unnest(_) => refuse("UNNEST", "UNNEST"),
-            LogicalPlan::EmptyRelation(_) | LogicalPlan::Values(_) => refuse("SELECT", "a query that reads no table"),
+            LogicalPlan::Values(values) => self.values(plan, &values.values, needs),
+            LogicalPlan::EmptyRelation(empty) => {
+                let row = vec![Expr::default(); empty.schema.fields().len()];
+                self.values(plan, &vec![row; usize::from(empty.produce_one_row)], needs)
+            }
             _ => refuse("SELECT", "this kind of query"),
         }
     }

@@ -31,9 +31,6 @@ impl Lowering<'_> {
 
     pub(super) fn window_aggregate(&mut self, aggregate: &Aggregate, needs: &Needs) -> Result<Stream> {
         let (schema, grouped) = (aggregate.input.schema(), &aggregate.group_expr);
-        if grouped.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
-            return Err(Problem::near("GROUP", "GROUPING SETS, ROLLUP and CUBE are not supported"));
-        }
         let facts = self.facts(&aggregate.input)?;
         let bound_of = |key| match facts.role(&aggregate.input, key) {
             Role::Window { bound, windowing, stage } if stage != Stage::Closed => Some((bound, (windowing, stage))),
@@ -106,7 +103,7 @@ impl Lowering<'_> {
     }
 }
 
-fn written(expression: &Expr) -> Result<Written> {
+pub(super) fn written(expression: &Expr) -> Result<Written> {
     match expression.clone().unalias_nested().data {
         Expr::AggregateFunction(call) => {
             Written::of(&call.func, &call.params.args, call.params.filter.as_deref(), call.params.distinct)

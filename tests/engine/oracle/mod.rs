@@ -2,6 +2,7 @@
 
 mod naive;
 mod trial;
+mod updating;
 
 use std::ops::Range;
 

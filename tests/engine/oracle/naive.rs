@@ -119,7 +119,7 @@ pub struct SortKey {
 }
 
 impl SortKey {
-    fn compare(&self, left: &Row, right: &Row) -> Ordering {
+    pub fn compare(&self, left: &Row, right: &Row) -> Ordering {
         let (left, right) = (&left[self.column], &right[self.column]);
         let place = |cell: &Cell| (*cell == Cell::Null) != self.nulls_first;
         place(left).cmp(&place(right)).then(if self.descending { right.cmp(left) } else { left.cmp(right) })

@@ -46,7 +46,7 @@ impl Layout {
     }
 }
 
-fn line(row: &Row) -> serde_json::Value {
+pub fn line(row: &Row) -> serde_json::Value {
     let ts = chrono::DateTime::from_timestamp_millis(time(row)).unwrap().naive_utc().to_string();
     json!({
         "k": row[K].as_text(), "g": row[G].as_int(), "v": row[V].as_float(),

@@ -1,0 +1,49 @@
+//! What users see of results that update, and of queries that read no table.
+
+use serde_json::json;
+
+use crate::support::Folder;
+
+const NUMBERS: &str = "CREATE TABLE numbers (k STRING, n BIGINT) WITH ('connector' = 'stdin');";
+const ENDLESS: &str = "CREATE TABLE numbers (n BIGINT) WITH ('connector' = 'datagen');";
+
+#[test]
+fn an_endless_job_is_refused_a_final_table() {
+    let sink = "CREATE TABLE total WITH ('connector' = 'filesystem', 'path' = 'total') AS";
+    let folder = Folder::with_job(&format!("{ENDLESS} {sink} SELECT COUNT(*) AS n FROM numbers"));
+    folder.fails(2, "run job.sql").says("`numbers` does not end").says("keyed sink");
+    Folder::with_job(&format!("{ENDLESS} SELECT n FROM numbers ORDER BY n")).fails(2, "run job.sql").says("ORDER BY");
+}
+
+#[test]
+fn an_aggregate_of_no_rows_has_a_result() {
+    let folder = Folder::with_job(&format!("{NUMBERS} SELECT COUNT(*) AS n, MAX(k) AS k FROM numbers"));
+    let printed = folder.succeeds("run job.sql").printed();
+    assert_eq!((printed.len(), &printed[0]["n"], &printed[0]["k"]), (1, &json!(0), &json!(null)));
+}
+
+#[test]
+fn a_result_is_left_out_while_it_fails() {
+    let folder = Folder::with_job(&format!("{NUMBERS} SELECT k, 6 / SUM(n) AS share FROM numbers GROUP BY k"));
+    let mut process = folder.start("run job.sql --state state --checkpoint-interval 10ms");
+    process.feed("{\"k\": \"a\", \"n\": 0}\n");
+    process.runs_until("the failure is on record", || !folder.shown("state/_rejected").is_empty());
+    process.feed("{\"k\": \"a\", \"n\": 2}\n");
+    assert_eq!(process.exits(0).printed(), [json!({"_op": "+", "k": "a", "share": 3})]);
+    assert_eq!(folder.lines("state/_rejected").len(), 1);
+}
+
+#[test]
+fn values_are_printed_in_the_order_asked_for() {
+    let folder =
+        Folder::with_job("SELECT * FROM (VALUES (2, 'b'), (3, NULL), (2, 'b'), (1, 'a')) t(n, k) ORDER BY n DESC");
+    let numbers = folder.succeeds("run job.sql").stdout.matches(char::is_numeric).collect::<String>();
+    assert_eq!(numbers, "3221");
+    assert_eq!(Folder::with_job("SELECT 1 + 1 AS two").succeeds("replay job.sql").printed(), [json!({"two": 2})]);
+}
+
+#[test]
+fn explain_names_state_with_no_bound() {
+    let folder = Folder::with_job(&format!("{NUMBERS} SELECT k, SUM(n) AS n FROM numbers GROUP BY k"));
+    assert!(folder.succeeds("explain job.sql").stdout.contains("state: with no bound"));
+}
