@@ -2,16 +2,17 @@
 
 use std::cmp::Ordering;
 
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
-use num_bigint::BigInt;
-use num_traits::{Signed, ToPrimitive};
+use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::counts::Counts;
 use super::exact_sum::ExactSum;
 use super::extreme::MonotonicQueue;
+use super::large::Large;
+use super::number::{Number, decimal_quotient, fitting};
 use super::sorted::Sorted;
-use super::{Call, Function, Removal};
+use super::tuple::{Buffer, Tuple, one_zero};
+use super::{Call, Function, Pick, Removal};
 use crate::packed::{Cell, RowWriter, Slot, Value, decimal_bytes, decimal_of, float_of, float_word, int_of, int_word};
 
 /// Checkpoints hold the variants by number: add new ones at the end.
@@ -28,6 +29,7 @@ pub(crate) enum Accumulator {
     Distinct(Box<(Counts, Accumulator)>),
     /// The least or greatest, where any row may leave.
     SortedBest(Box<Sorted>),
+    Large(Box<Large>),
 }
 
 impl Accumulator {
@@ -38,44 +40,39 @@ impl Accumulator {
             Self::Sum(_, sum) => sum.heap_bytes(),
             Self::Best(value) | Self::Last(_, value) => value.as_ref().map_or(0, Value::heap_bytes),
             Self::SlidingBest(queue) => queue.heap_bytes(),
-            Self::SortedBest(sorted) => sorted.heap_bytes(),
+            Self::SortedBest(sorted) => size_of::<Sorted>() + sorted.heap_bytes(),
+            Self::Large(large) => large.heap_bytes(),
             Self::CountDistinct(counts) => counts.heap_bytes(),
             Self::Distinct(both) => size_of_val(&**both) + both.0.heap_bytes() + both.1.heap_bytes(),
         }
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Number {
-    Integer,
-    Float,
-    /// With this scale.
-    Decimal(i8),
-}
-
-impl Number {
-    pub fn of(data_type: &DataType) -> Option<Self> {
-        match data_type {
-            DataType::Float32 | DataType::Float64 => Some(Self::Float),
-            DataType::Decimal128(_, scale) => Some(Self::Decimal(*scale)),
-            other => other.is_signed_integer().then_some(Self::Integer),
-        }
-    }
-}
-
 pub(super) struct Rule {
-    function: Function,
+    /// Those that are another under a different name have become that one.
+    pub function: Function,
     distinct: bool,
-    number: Option<Number>,
+    /// What the first two arguments are, if they are numbers.
+    pub numbers: [Option<Number>; 2],
+    /// Without one, cells are the one argument's own.
+    pub tuple: Option<Tuple>,
 }
 
 impl Rule {
-    pub fn new(call: &Call, argument: Option<&DataType>) -> Self {
-        let repeats_matter = !matches!(call.function, Function::Min | Function::Max);
+    pub fn new(call: &Call, arguments: &[(Slot, &DataType)]) -> Self {
+        let function = match call.function {
+            Function::CountIf => Function::Count,
+            Function::BoolAnd | Function::ArgMin | Function::ArgMax | Function::InOrder(Pick::First, _) => Function::Min,
+            Function::BoolOr | Function::InOrder(Pick::Last, _) => Function::Max,
+            other => other,
+        };
+        let distinct =
+            call.distinct && !matches!(function, Function::Min | Function::Max | Function::ApproxCountDistinct);
         Self {
-            function: call.function,
-            distinct: call.distinct && repeats_matter,
-            number: argument.and_then(Number::of),
+            function,
+            distinct,
+            numbers: [0, 1].map(|place| Number::of(arguments.get(place)?.1)),
+            tuple: Tuple::of(call.function, distinct, arguments),
         }
     }
 
@@ -90,22 +87,29 @@ impl Rule {
             }
             (Function::Min | Function::Max, Removal::Any) => Accumulator::SortedBest(Box::default()),
             (Function::Last, _) => Accumulator::Last(0, None),
+            (function, _) => Accumulator::Large(Box::new(Large::new(function, removal))),
         };
         if self.distinct { Accumulator::Distinct(Box::new((Counts::default(), plain))) } else { plain }
     }
 
     fn better(&self) -> Ordering {
-        if self.function == Function::Min { Ordering::Less } else { Ordering::Greater }
+        if matches!(self.function, Function::Min) { Ordering::Less } else { Ordering::Greater }
     }
 
-    /// The two zeros are one value to `DISTINCT`.
     #[inline]
-    fn distinct_value<'a>(&self, cell: Cell<'a>) -> Cell<'a> {
-        if self.number == Some(Number::Float) && cell == Cell::Word(float_word(-0.0)) {
-            Cell::Word(float_word(0.0))
-        } else {
-            cell
-        }
+    pub fn distinct_value<'a>(&self, cell: Cell<'a>) -> Cell<'a> {
+        if self.numbers[0] == Some(Number::Float) { one_zero(cell) } else { cell }
+    }
+
+    /// The first argument in a cell that was added.
+    #[inline]
+    pub fn value<'a>(&self, cell: Cell<'a>) -> Cell<'a> {
+        self.tuple.as_ref().map_or(cell, |tuple| tuple.value(cell))
+    }
+
+    #[inline(never)]
+    pub fn add_tuple(&self, tuple: &Tuple, accumulator: &mut Accumulator, row: &[u64], times: i64) {
+        self.add_rarely(accumulator, tuple.encode(row, &mut Buffer::new()), times);
     }
 
     #[inline(always)]
@@ -122,7 +126,7 @@ impl Rule {
             (Accumulator::Sum(count, sum), Some(cell)) => {
                 *count += times;
                 match cell {
-                    Cell::Word(word) if self.number == Some(Number::Float) => sum.add_float(float_of(word), times),
+                    Cell::Word(word) if self.numbers[0] == Some(Number::Float) => sum.add_float(float_of(word), times),
                     Cell::Word(word) => sum.add_times(i128::from(int_of(word)) * i128::from(times), 0, 1),
                     Cell::Bytes(bytes) => sum.add_times(decimal_of(bytes), 0, times),
                 }
@@ -135,6 +139,7 @@ impl Rule {
             (Accumulator::SlidingBest(queue), Some(cell)) if times > 0 => queue.push(cell, self.better()),
             (Accumulator::SlidingBest(queue), Some(cell)) => queue.remove(cell),
             (Accumulator::SortedBest(sorted), Some(cell)) => drop(sorted.add(cell, times)),
+            (Accumulator::Large(large), Some(cell)) => large.add(self, cell, times),
             (Accumulator::CountDistinct(counts), Some(cell)) => drop(counts.add(self.distinct_value(cell), times)),
             (Accumulator::Distinct(both), Some(cell)) => {
                 let cell = self.distinct_value(cell);
@@ -173,6 +178,11 @@ impl Rule {
             Accumulator::SortedBest(sorted) => {
                 sorted.iter().for_each(|(cell, times)| self.add_rarely(accumulator, Some(cell), sign * times))
             }
+            Accumulator::Large(part) => {
+                if let Accumulator::Large(large) = accumulator {
+                    large.merge(part, sign);
+                }
+            }
             Accumulator::SlidingBest(_) => unreachable!("a part never slides"),
         }
     }
@@ -187,14 +197,16 @@ impl Rule {
         let cell = match accumulator {
             Accumulator::Count(count) => Some(Cell::Word(int_word(*count))),
             Accumulator::CountDistinct(counts) => Some(Cell::Word(int_word(counts.len() as i64))),
-            Accumulator::Best(value) | Accumulator::Last(_, value) => value.as_ref().map(Value::cell),
-            Accumulator::SlidingBest(queue) => queue.best(),
-            Accumulator::SortedBest(sorted) if self.function == Function::Min => {
-                sorted.iter().next().map(|best| best.0)
+            Accumulator::Last(_, value) => value.as_ref().map(Value::cell),
+            Accumulator::Best(best) => best.as_ref().map(|best| self.value(best.cell())),
+            Accumulator::SlidingBest(queue) => queue.best().map(|best| self.value(best)),
+            Accumulator::SortedBest(sorted) => {
+                let best = if self.better().is_lt() { sorted.iter().next() } else { sorted.iter().next_back() };
+                best.map(|(best, _)| self.value(best))
             }
-            Accumulator::SortedBest(sorted) => sorted.iter().next_back().map(|best| best.0),
+            Accumulator::Large(large) => return large.write(self, slot, out),
             Accumulator::Sum(0, _) | Accumulator::Distinct(_) => None,
-            Accumulator::Sum(count, sum) => Some(Cell::Word(match (self.function, self.number?) {
+            Accumulator::Sum(count, sum) => Some(Cell::Word(match (&self.function, self.numbers[0]?) {
                 (_, Number::Decimal(scale)) => {
                     out.set_bytes(slot, &decimal_bytes(self.decimal(sum, *count, scale)?));
                     return Some(());
@@ -210,14 +222,10 @@ impl Rule {
         Some(())
     }
 
-    /// A mean has at least six places, and is rounded half away from zero.
     fn decimal(&self, sum: &mut ExactSum, count: i64, scale: i8) -> Option<i128> {
-        let unscaled = if self.function == Function::Sum {
-            sum.integer()?
-        } else {
-            let twice = sum.finite().to_integer() * 2u32 * BigInt::from(10).pow((6 - scale).max(0) as u32);
-            ((&twice + twice.signum() * count) / (2 * count)).to_i128()?
-        };
-        (unscaled.unsigned_abs() < 10u128.pow(DECIMAL128_MAX_PRECISION.into())).then_some(unscaled)
+        match self.function {
+            Function::Sum => fitting(sum.integer()?),
+            _ => decimal_quotient(sum.finite().to_integer(), scale, count),
+        }
     }
 }

@@ -7,6 +7,8 @@ use num_bigint::BigInt;
 use num_traits::{ToPrimitive, Zero};
 use serde::{Deserialize, Serialize};
 
+use super::dyadic::{Dyadic, scaled};
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ExactSum {
     mantissa: i128,
@@ -144,68 +146,3 @@ fn shifted(value: i128, bits: i32) -> Option<i128> {
     (bits == 0 || value.unsigned_abs().leading_zeros() > bits as u32).then(|| value << (bits & 127))
 }
 
-/// `value × 2^exponent`, in steps that stay within the range of floats.
-#[inline]
-fn scaled(mut value: f64, mut exponent: i32) -> f64 {
-    loop {
-        let step = exponent.clamp(-1022, 1023);
-        value *= f64::from_bits(((step + 1023) as u64) << 52);
-        exponent -= step;
-        if exponent == 0 {
-            return value;
-        }
-    }
-}
-
-/// `mantissa × 2^exponent`, of any size.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Dyadic {
-    #[serde(with = "signed_bytes")]
-    pub mantissa: BigInt,
-    pub exponent: i32,
-}
-
-impl Dyadic {
-    pub fn new(mantissa: BigInt, exponent: i32) -> Self {
-        Self { mantissa, exponent }
-    }
-
-    pub fn plus(&self, other: &Self) -> Self {
-        let least = self.exponent.min(other.exponent);
-        Self::new((&self.mantissa << (self.exponent - least)) + (&other.mantissa << (other.exponent - least)), least)
-    }
-
-    fn reduced(self) -> Self {
-        match self.mantissa.trailing_zeros() {
-            Some(zeros) => Self::new(self.mantissa >> zeros, self.exponent + zeros as i32),
-            None => Self::default(),
-        }
-    }
-
-    pub fn to_integer(&self) -> BigInt {
-        &self.mantissa << self.exponent.max(0) >> (-self.exponent).max(0)
-    }
-
-    pub fn to_float(&self) -> f64 {
-        let magnitude = self.mantissa.magnitude();
-        let dropped = magnitude.bits().saturating_sub(64);
-        // The lowest bit stands for all dropped ones, so that the one rounding sees them.
-        let sticky = magnitude.trailing_zeros().is_some_and(|zeros| zeros < dropped);
-        let top = (magnitude >> dropped).to_u64().unwrap_or_default() | u64::from(sticky);
-        let value = scaled(top as f64, self.exponent + dropped as i32);
-        if self.mantissa < BigInt::ZERO { -value } else { value }
-    }
-}
-
-mod signed_bytes {
-    use num_bigint::BigInt;
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub fn serialize<S: Serializer>(value: &BigInt, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&value.to_signed_bytes_le())
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BigInt, D::Error> {
-        <&[u8]>::deserialize(deserializer).map(BigInt::from_signed_bytes_le)
-    }
-}

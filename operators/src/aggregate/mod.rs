@@ -5,51 +5,28 @@
 
 mod accumulator;
 mod counts;
+mod dyadic;
 mod exact_sum;
 mod extreme;
+mod function;
+mod large;
+mod mode;
+mod moments;
+mod number;
+mod percentile;
+mod sketch;
 mod sorted;
+#[cfg(test)]
+mod tests;
+mod tuple;
 
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+use arrow::datatypes::DataType;
 
 use crate::keyed::{KeyedInput, Shape, Wanted};
 use crate::packed::{RowWriter, Slot};
 pub(crate) use accumulator::Accumulator;
-use accumulator::{Number, Rule};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Function {
-    /// Of the values that are not NULL, or of all rows if it has no argument.
-    Count,
-    Sum,
-    Avg,
-    Min,
-    Max,
-    /// The newest value, even if it is NULL. Over a frame that ends earlier, this is `LAG`.
-    Last,
-}
-
-impl Function {
-    /// `None` if the function cannot take these types.
-    pub fn result_type(self, arguments: &[DataType]) -> Option<DataType> {
-        let decimal = |scale| DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale);
-        Some(match (self, arguments) {
-            (Self::Count, [] | [_]) => DataType::Int64,
-            (Self::Min | Self::Max | Self::Last, [any]) => any.clone(),
-            (Self::Sum | Self::Avg, [number]) => match (self, Number::of(number)?) {
-                (Self::Sum, Number::Integer) => DataType::Int64,
-                (Self::Sum, Number::Decimal(scale)) => decimal(scale),
-                (_, Number::Decimal(scale)) => decimal(scale.max(6)),
-                _ => DataType::Float64,
-            },
-            _ => return None,
-        })
-    }
-
-    /// Whether the order of rows within an instant can change the result.
-    pub fn is_ordered(self) -> bool {
-        self == Self::Last
-    }
-}
+use accumulator::Rule;
+pub use function::{Function, Of, Order, Percentile, Pick, Rank, Separator, Statistic};
 
 /// A function applied to columns of an operator's input. `FILTER` has made its arguments NULL.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,18 +66,22 @@ impl Aggregate {
         shape: &Shape,
     ) -> Vec<Self> {
         let place = |(call, result): (&'a Call, usize)| {
-            let only_presence = call.function == Function::Count && !call.distinct;
+            let only_presence = matches!(call.function, Function::Count | Function::CountIf) && !call.distinct;
             let kept = |column| if only_presence { &DataType::Null } else { input.data_type(column) };
-            (call, call.arguments.first().map(|&column| wanted.add(column, kept(column))), result)
+            (call, call.arguments.iter().map(|&column| wanted.add(column, kept(column))).collect(), result)
         };
         let placed: Vec<_> = calls.into_iter().map(place).collect();
         let (rows, results) = (wanted.layout(), shape.computed());
-        let bind = |(call, argument, result): (&Call, Option<usize>, usize)| Self {
-            rule: Rule::new(call, call.arguments.first().map(|&column| input.data_type(column))),
-            argument: argument.map(|column| rows.slot(column)),
-            result: results.slot(result),
-            failure: shape.failure(),
-            label: call.label.clone(),
+        let bind = |(call, places, result): (&Call, Vec<usize>, usize)| {
+            let types = call.arguments.iter().map(|&column| input.data_type(column));
+            let arguments: Vec<_> = places.into_iter().map(|place| rows.slot(place)).zip(types).collect();
+            Self {
+                rule: Rule::new(call, &arguments),
+                argument: arguments.first().map(|(slot, _)| *slot),
+                result: results.slot(result),
+                failure: shape.failure(),
+                label: call.label.clone(),
+            }
         };
         placed.into_iter().map(bind).collect()
     }
@@ -112,6 +93,9 @@ impl Aggregate {
     /// Adds a row, or takes it out again if `times` is negative.
     #[inline]
     pub fn add(&self, accumulator: &mut Accumulator, row: &[u64], times: i64) {
+        if let Some(tuple) = &self.rule.tuple {
+            return self.rule.add_tuple(tuple, accumulator, row, times);
+        }
         let cell = self.argument.map_or(Some(crate::packed::Cell::Word(0)), |slot| slot.get(row));
         self.rule.add(accumulator, cell, times);
     }

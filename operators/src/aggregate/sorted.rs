@@ -65,11 +65,46 @@ impl Sorted {
         count
     }
 
+    /// Adds a value, and drops those that are not among the least `limit`.
+    pub fn add_among_least(&mut self, cell: Cell, times: i64, limit: i64) {
+        if self.rows >= limit && self.iter().next_back().is_none_or(|(last, _)| last <= cell) {
+            return;
+        }
+        self.add(cell, times);
+        while self.rows > limit
+            && let Some((last, count)) = self.runs.last().and_then(|run| run.values.last()).cloned()
+        {
+            self.add(last.cell(), -count.min(self.rows - limit));
+        }
+    }
+
+    pub fn rows(&self) -> i64 {
+        self.rows
+    }
+
+    /// The value with `rank` rows before it.
+    pub fn at(&mut self, rank: i64) -> Option<&Value> {
+        let (index, before) = &mut self.finger;
+        while rank < *before {
+            *index = index.checked_sub(1)?;
+            *before -= self.runs[*index].rows;
+        }
+        while rank >= *before + self.runs.get(*index)?.rows {
+            *before += self.runs[*index].rows;
+            *index += 1;
+        }
+        let mut passed = *before;
+        self.runs[*index].values.iter().find_map(|(value, count)| {
+            passed += count;
+            (passed > rank).then_some(value)
+        })
+    }
+
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Cell<'_>, i64)> {
         self.runs.iter().flat_map(|run| &run.values).map(|(value, count)| (value.cell(), *count))
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Self>() + size_of::<Run>() * self.runs.capacity() + self.value_bytes
+        size_of::<Run>() * self.runs.capacity() + self.value_bytes
     }
 }
