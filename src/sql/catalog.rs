@@ -23,6 +23,7 @@ use samestream_connectors::options::Variables;
 use super::error::{Problem, Result, did_you_mean};
 use super::functions::Scalars;
 use super::functions::aggregates::{self, AGGREGATES, CountRows, WINDOW_FUNCTIONS};
+use super::functions::clauses::Variants;
 use super::functions::windows::{WINDOW_COLUMNS, WindowTables};
 use super::scalar::Compiler;
 use super::syntax::spelling::Spellings;
@@ -50,6 +51,7 @@ pub struct Catalog {
     pub zone: Zone,
     pub variables: Variables,
     scalars: Scalars,
+    aggregates: Variants,
     expression_planners: Vec<Arc<dyn ExprPlanner>>,
     relation_planners: Vec<Arc<dyn RelationPlanner>>,
 }
@@ -61,6 +63,7 @@ impl Catalog {
         config.execution.time_zone = zone.as_deref().and_then(|zone| zone.parse().ok());
         Self {
             relations: BTreeMap::new(),
+            aggregates: Variants::default(),
             scalars: Scalars::new(&config),
             compiler: Compiler { config: Arc::new(config) },
             zone,
@@ -137,6 +140,7 @@ impl Catalog {
                 }
             }
         }
+        self.aggregates.rewrite(&mut query)?;
         let plan = self.planner().sql_statement_to_plan(ast::Statement::Query(query))?;
         let plan = Analyzer::new().execute_and_check(plan, &self.compiler.config, |_, _| {})?;
         let names = plan
@@ -242,7 +246,7 @@ impl ContextProvider for Catalog {
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        aggregates::aggregate(name)
+        self.aggregates.get(name)
     }
 
     fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {

@@ -62,7 +62,9 @@ impl Rule {
     pub fn new(call: &Call, arguments: &[(Slot, &DataType)]) -> Self {
         let function = match call.function {
             Function::CountIf => Function::Count,
-            Function::BoolAnd | Function::ArgMin | Function::ArgMax | Function::InOrder(Pick::First, _) => Function::Min,
+            Function::BoolAnd | Function::ArgMin | Function::ArgMax | Function::InOrder(Pick::First, _) => {
+                Function::Min
+            }
             Function::BoolOr | Function::InOrder(Pick::Last, _) => Function::Max,
             other => other,
         };

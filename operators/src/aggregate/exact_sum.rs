@@ -145,4 +145,3 @@ pub fn split(value: f64) -> Option<(i64, i32)> {
 fn shifted(value: i128, bits: i32) -> Option<i128> {
     (bits == 0 || value.unsigned_abs().leading_zeros() > bits as u32).then(|| value << (bits & 127))
 }
-

@@ -71,7 +71,9 @@ pub enum Pick {
     First,
     Last,
     /// Joins arrays of one item each. For `skips_nulls`, those of a NULL have been made NULL.
-    Array { skips_nulls: bool },
+    Array {
+        skips_nulls: bool,
+    },
     Text(Separator),
 }
 

@@ -44,7 +44,6 @@ pub(crate) enum Removal {
     Never,
     OldestFirst,
     /// A row may even leave before it comes, if it has come by the time a result is written.
-    #[allow(dead_code)]
     Any,
 }
 

@@ -47,7 +47,8 @@ impl Number {
             Cell::Word(word) if self == Self::Float => float_of(word),
             Cell::Word(word) => int_of(word) as f64,
             Cell::Bytes(bytes) => {
-                let (unscaled, unit) = (decimal_of(bytes) as f64, 10u128.pow(self.scale().unsigned_abs().into()) as f64);
+                let (unscaled, unit) =
+                    (decimal_of(bytes) as f64, 10u128.pow(self.scale().unsigned_abs().into()) as f64);
                 if self.scale() > 0 { unscaled / unit } else { unscaled * unit }
             }
         }

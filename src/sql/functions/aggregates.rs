@@ -11,16 +11,47 @@ use datafusion_expr::{
     WindowUDFImpl, lit,
 };
 use itertools::Itertools;
-use samestream_operators::aggregate::Function;
+use samestream_operators::aggregate::{Function, Of, Order, Percentile, Pick, Rank, Separator, Statistic};
 
 use crate::sql::scalar::usual_type;
 
-pub const AGGREGATES: [(&str, Function); 5] = [
+/// A call's own constants and clauses replace those here.
+pub const AGGREGATES: [(&str, Function); 35] = [
     ("count", Function::Count),
     ("sum", Function::Sum),
     ("avg", Function::Avg),
     ("min", Function::Min),
     ("max", Function::Max),
+    ("count_if", Function::CountIf),
+    ("bool_and", Function::BoolAnd),
+    ("every", Function::BoolAnd),
+    ("bool_or", Function::BoolOr),
+    ("var_pop", Function::Statistic(Statistic::Variance(Of::Population))),
+    ("var_samp", Function::Statistic(Statistic::Variance(Of::Sample))),
+    ("variance", Function::Statistic(Statistic::Variance(Of::Sample))),
+    ("stddev_pop", Function::Statistic(Statistic::Deviation(Of::Population))),
+    ("stddev_samp", Function::Statistic(Statistic::Deviation(Of::Sample))),
+    ("stddev", Function::Statistic(Statistic::Deviation(Of::Sample))),
+    ("covar_pop", Function::Statistic(Statistic::Covariance(Of::Population))),
+    ("covar_samp", Function::Statistic(Statistic::Covariance(Of::Sample))),
+    ("corr", Function::Statistic(Statistic::Correlation)),
+    ("median", Function::Percentile(Percentile::Continuous, Rank::MIDDLE)),
+    ("percentile", Function::Percentile(Percentile::Continuous, Rank::MIDDLE)),
+    ("percentile_cont", Function::Percentile(Percentile::Continuous, Rank::MIDDLE)),
+    ("percentile_disc", Function::Percentile(Percentile::Discrete, Rank::MIDDLE)),
+    ("approx_percentile", Function::Percentile(Percentile::Approximate, Rank::MIDDLE)),
+    ("percentile_approx", Function::Percentile(Percentile::Approximate, Rank::MIDDLE)),
+    ("approx_count_distinct", Function::ApproxCountDistinct),
+    ("mode", Function::Mode),
+    ("arg_min", Function::ArgMin),
+    ("min_by", Function::ArgMin),
+    ("arg_max", Function::ArgMax),
+    ("max_by", Function::ArgMax),
+    ("first_value", Function::InOrder(Pick::First, Order::ASCENDING)),
+    ("last_value", Function::InOrder(Pick::Last, Order::ASCENDING)),
+    ("array_agg", Function::InOrder(Pick::Array { skips_nulls: false }, Order::ASCENDING)),
+    ("listagg", Function::InOrder(Pick::Text(Separator::COMMA), Order::ASCENDING)),
+    ("string_agg", Function::InOrder(Pick::Text(Separator::COMMA), Order::ASCENDING)),
 ];
 pub const WINDOW_FUNCTIONS: [(&str, WindowFunction); 2] =
     [("lag", WindowFunction::Lag), ("row_number", WindowFunction::RowNumber)];
@@ -33,14 +64,25 @@ pub enum WindowFunction {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Declared<F> {
-    name: &'static str,
+    name: String,
     pub function: F,
     signature: Signature,
 }
 
+impl<F> Declared<F> {
+    pub fn new(name: &str, function: F) -> Self {
+        Self { name: name.to_owned(), function, signature: Signature::user_defined(Volatility::Immutable) }
+    }
+
+    /// Without the number that tells variants apart.
+    pub fn title(&self) -> String {
+        self.name.split('#').next().unwrap_or_default().to_uppercase()
+    }
+}
+
 fn declared<F: Copy>(known: &[(&'static str, F)], name: &str) -> Option<Declared<F>> {
     let &(name, function) = known.iter().find(|(known, _)| *known == name)?;
-    Some(Declared { name, function, signature: Signature::user_defined(Volatility::Immutable) })
+    Some(Declared::new(name, function))
 }
 
 pub fn aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
@@ -64,7 +106,7 @@ fn usual(types: &[DataType]) -> Vec<DataType> {
 
 impl AggregateUDFImpl for Declared<Function> {
     fn name(&self) -> &str {
-        self.name
+        &self.name
     }
 
     fn signature(&self) -> &Signature {
@@ -72,12 +114,24 @@ impl AggregateUDFImpl for Declared<Function> {
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        Ok(usual(types))
+        let mut coerced = usual(types);
+        match (self.function, types.first()) {
+            (Function::InOrder(Pick::Text(_), _), Some(_)) => coerced[0] = DataType::Utf8View,
+            (Function::BoolAnd | Function::BoolOr | Function::CountIf, Some(DataType::Null)) => {
+                coerced[0] = DataType::Boolean
+            }
+            _ => {}
+        }
+        Ok(coerced)
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        let wrong = || plan_datafusion_err!("{} cannot take ({})", self.name.to_uppercase(), types.iter().join(", "));
-        self.function.result_type(&usual(types)).ok_or_else(wrong)
+        let wrong = || plan_datafusion_err!("{} cannot take ({})", self.title(), types.iter().join(", "));
+        let mut taken = AggregateUDFImpl::coerce_types(self, types)?;
+        if let (Function::InOrder(Pick::Array { .. }, _), Some(item)) = (self.function, taken.first_mut()) {
+            *item = DataType::new_list(item.clone(), true);
+        }
+        self.function.result_type(&taken).ok_or_else(wrong)
     }
 
     fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
@@ -87,7 +141,7 @@ impl AggregateUDFImpl for Declared<Function> {
 
 impl WindowUDFImpl for Declared<WindowFunction> {
     fn name(&self) -> &str {
-        self.name
+        &self.name
     }
 
     fn signature(&self) -> &Signature {

@@ -1,6 +1,7 @@
 //! The functions that a job may call.
 
 pub mod aggregates;
+pub mod clauses;
 pub mod windows;
 
 use std::collections::HashMap;

@@ -2,10 +2,12 @@
 
 use arrow::datatypes::{Field, Schema};
 use datafusion_common::DFSchema;
-use datafusion_expr::{AggregateUDF, Expr, lit, when};
+use datafusion_expr::{AggregateUDF, Expr, LogicalPlan, lit, when};
+use datafusion_functions_nested::expr_fn::make_array;
 use itertools::Itertools;
-use samestream_operators::aggregate::{Call, Function};
+use samestream_operators::aggregate::{Call, Function, Order, Pick, Rank};
 
+use super::facts::Facts;
 use super::{Outputs, Stream};
 use crate::sql::error::{Problem, Result};
 use crate::sql::functions::aggregates::Declared;
@@ -23,22 +25,45 @@ pub struct Written {
 
 impl Written {
     pub fn of(function: &AggregateUDF, arguments: &[Expr], filter: Option<&Expr>, distinct: bool) -> Result<Self> {
-        let name = function.name().to_uppercase();
-        let function = function.inner().downcast_ref::<Declared<Function>>().expect("every aggregate is ours").function;
+        let (name, function) = (declared(function).title(), declared(function).function);
         let counts_rows = function == Function::Count
             && !distinct
             && arguments.iter().all(|value| value.as_literal().is_some_and(|value| !value.is_null()));
-        let shown = if counts_rows { "*".into() } else { arguments.iter().map(Expr::human_display).join(", ") };
+        let shown = if counts_rows { "*".into() } else { arguments_text(&name, function, arguments) };
         let filtered = filter.map(|filter| format!(" FILTER ({})", filter.human_display())).unwrap_or_default();
         let label = format!("{name}({}{shown}){filtered}", if distinct { "DISTINCT " } else { "" });
+        let mut arguments = arguments.to_vec();
+        match (function, &mut arguments[..]) {
+            _ if counts_rows => arguments = filter.map(|_| lit(true)).into_iter().collect(),
+            (Function::CountIf, [condition]) => *condition = when(condition.clone(), lit(true)).end()?,
+            (Function::InOrder(Pick::Array { skips_nulls }, _), [item, ..]) => {
+                let array = make_array(vec![item.clone()]);
+                *item = if skips_nulls { when(item.clone().is_not_null(), array).end()? } else { array };
+            }
+            (Function::InOrder(Pick::First | Pick::Last, _), [_]) => {
+                let remedy = format!("write {name}(value ORDER BY key), or keep the event time among the columns");
+                return Err(Problem::near(&name, format!("{name}: the rows have no order: {remedy}")));
+            }
+            _ => {}
+        }
         // Aggregates skip NULL, and this way an argument is evaluated only for the rows that count.
-        let arguments = match filter {
-            None if counts_rows => Vec::new(),
-            None => arguments.to_vec(),
-            Some(filter) if counts_rows => vec![when(filter.clone(), lit(true)).end()?],
-            Some(filter) => arguments.iter().map(|value| when(filter.clone(), value.clone()).end()).try_collect()?,
-        };
+        if let Some(filter) = filter {
+            arguments = arguments.into_iter().map(|value| when(filter.clone(), value).end()).try_collect()?;
+        }
         Ok(Self { function, distinct, arguments, label })
+    }
+
+    /// An aggregate of a `GROUP BY`. One that needs an order and names none takes the event time's.
+    pub fn grouped(expression: &Expr, input: &LogicalPlan, facts: &Facts) -> Result<Self> {
+        let Expr::AggregateFunction(mut call) = expression.clone().unalias_nested().data else {
+            return Err(Problem::near("GROUP", "this aggregate is not supported"));
+        };
+        let (written, function) = (&mut call.params, declared(&call.func).function);
+        if matches!(function, Function::InOrder(..)) && written.args.len() == 1 && !written.distinct {
+            let mut columns = input.schema().columns().into_iter().map(Expr::Column);
+            written.args.extend(columns.find(|column| facts.is_event_time(input, column)));
+        }
+        Self::of(&call.func, &written.args, written.filter.as_deref(), written.distinct)
     }
 
     pub fn bind(&self, input: &Stream, schema: &DFSchema, outputs: &mut Outputs) -> Result<Call> {
@@ -48,6 +73,29 @@ impl Written {
             .map(|value| Ok(outputs.add(&self.label, input.bind(value, schema)?)))
             .collect::<Result<_>>()?;
         Ok(Call { function: self.function, distinct: self.distinct, arguments, label: self.label.clone() })
+    }
+}
+
+fn declared(function: &AggregateUDF) -> &Declared<Function> {
+    function.inner().downcast_ref().expect("every aggregate is ours")
+}
+
+/// With the constants and clauses that have become part of the function.
+fn arguments_text(name: &str, function: Function, arguments: &[Expr]) -> String {
+    let way = |descending| if descending { " DESC" } else { "" };
+    let mut shown = arguments.iter().map(Expr::human_display);
+    match function {
+        Function::Percentile(_, rank) if name != "MEDIAN" => {
+            format!("{}{}, {}", shown.join(", "), way(rank.descending), rank.parts as f64 / Rank::WHOLE as f64)
+        }
+        Function::InOrder(_, Order { descending, limit, .. }) => {
+            let value = shown.by_ref().take(1).join("");
+            let keys =
+                shown.zip(0..).map(|(key, place)| format!("{key}{}", way(descending >> place & 1 == 1))).join(", ");
+            let limit = limit.map(|rows| format!(" LIMIT {rows}")).unwrap_or_default();
+            format!("{value}{}{keys}{limit}", if keys.is_empty() { "" } else { " ORDER BY " })
+        }
+        _ => shown.join(", "),
     }
 }
 

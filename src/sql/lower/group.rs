@@ -7,9 +7,9 @@ use itertools::Itertools;
 use samestream_operators::WEIGHT;
 use samestream_operators::updating::{Emission, GroupAggregate};
 
+use super::calls::Written;
 use super::facts::{Facts, Role, Stage};
 use super::updating::{self, Keeping};
-use super::window::written;
 use super::{Lowering, Needs, Outputs, Stream, calls};
 use crate::graph::Step;
 use crate::sql::error::{Problem, Result};
@@ -55,7 +55,11 @@ impl Lowering<'_> {
     pub(super) fn group(&mut self, grouping: &Grouping, needs: &Needs) -> Result<Stream> {
         let (schema, width, keeping) = (grouping.input.schema(), grouping.keys.len(), self.group_keeping(grouping)?);
         let needed = needs.columns.range(width..).copied().collect_vec();
-        let written: Vec<_> = needed.iter().map(|&index| written(&grouping.aggregates[index - width])).try_collect()?;
+        let facts = self.facts(grouping.input)?;
+        let written: Vec<_> = needed
+            .iter()
+            .map(|&index| Written::grouped(&grouping.aggregates[index - width], grouping.input, &facts))
+            .try_collect()?;
         let mut below = keeping.needs();
         below.read(grouping.keys.iter().chain(written.iter().flat_map(|call| &call.arguments)), schema)?;
         let input = self.lower(grouping.input, &below)?;

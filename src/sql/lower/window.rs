@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use datafusion_expr::{Aggregate, Expr};
+use datafusion_expr::Aggregate;
 use itertools::Itertools;
 use samestream_operators::KeyedInput;
 use samestream_operators::window::WindowAggregate;
@@ -49,8 +49,10 @@ impl Lowering<'_> {
         };
         let keys = grouped.iter().zip(&bounds).filter(|(_, bound)| bound.is_none()).map(|(key, _)| key).collect_vec();
         let needed = needs.columns.range(grouped.len()..).copied().collect_vec();
-        let written: Vec<_> =
-            needed.iter().map(|&index| written(&aggregate.aggr_expr[index - grouped.len()])).try_collect()?;
+        let written: Vec<_> = needed
+            .iter()
+            .map(|&index| Written::grouped(&aggregate.aggr_expr[index - grouped.len()], &aggregate.input, &facts))
+            .try_collect()?;
         let mut below = Needs { time: true, ..Needs::default() };
         below.read(keys.iter().copied().chain(written.iter().flat_map(|call| &call.arguments)), schema)?;
         let input = self.lower(&aggregate.input, &below)?;
@@ -100,14 +102,5 @@ impl Lowering<'_> {
             origin: None,
             weight: None,
         })
-    }
-}
-
-pub(super) fn written(expression: &Expr) -> Result<Written> {
-    match expression.clone().unalias_nested().data {
-        Expr::AggregateFunction(call) => {
-            Written::of(&call.func, &call.params.args, call.params.filter.as_deref(), call.params.distinct)
-        }
-        _ => Err(Problem::near("GROUP", "this aggregate is not supported")),
     }
 }
