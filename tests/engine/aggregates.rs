@@ -47,13 +47,15 @@ fn a_decimal_may_overflow_on_the_way_but_not_at_the_end() {
     assert_eq!(results(&rows, &["CAST(SUM(d) AS STRING)"]), json!(["0.00"]));
     for call in ["SUM(d)", "MEDIAN(d)"] {
         let folder = job(&rows[..3], &format!("SELECT {call} FROM events"));
-        assert!(folder.succeeds("replay job.sql").says("does not fit its type").printed().is_empty());
+        assert!(folder.succeeds("replay job.sql").printed().is_empty());
+        assert!(folder.lines("job.replay/_rejected")[0].to_string().contains("does not fit its type"));
     }
 }
 
 #[test]
 fn an_infinity_spoils_only_the_frames_that_hold_it() {
-    let query = "SELECT ts, CAST(VAR_POP(1 / v) OVER w AS STRING) AS spread, CAST(MEDIAN(1 / v) OVER w AS STRING) AS middle
+    let query =
+        "SELECT ts, CAST(VAR_POP(1 / v) OVER w AS STRING) AS spread, CAST(MEDIAN(1 / v) OVER w AS STRING) AS middle
                  FROM events WINDOW w AS (ORDER BY ts ROWS 1 PRECEDING)";
     let printed = job(&[r#""v": 0"#, r#""v": 1"#, r#""v": 0.5"#], query).succeeds("replay job.sql").printed();
     let found = printed.iter().map(|row| [&row["spread"], &row["middle"]]).collect_vec();
@@ -73,7 +75,18 @@ fn ordered_aggregates_follow_the_event_time_unless_told_otherwise() {
         "ARRAY_AGG(s) FILTER (WHERE s = 'z')",
         "MODE() WITHIN GROUP (ORDER BY s)",
     ];
-    assert_eq!(results(&rows, &calls), json!(["b", "c", [null, "b", "c", "a", "b"], ["b", "c"], ["b", "a"], "abc", null, "b"]));
+    assert_eq!(
+        results(&rows, &calls),
+        json!(["b", "c", [null, "b", "c", "a", "b"], ["b", "c"], ["b", "a"], "abc", null, "b"])
+    );
+}
+
+#[test]
+fn arrays_hold_items_of_any_type() {
+    let long = "x".repeat(100);
+    let rows = [&format!(r#""v": 1.5, "s": "{long}""#), r#""v": null, "s": """#];
+    let calls = ["ARRAY_AGG(s)", "ARRAY_AGG(v > 1)", "ARRAY_AGG(named_struct('v', v))"];
+    assert_eq!(results(&rows, &calls), json!([[long, ""], [true, null], [{"v": 1.5}, {"v": null}]]));
 }
 
 #[test]

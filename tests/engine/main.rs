@@ -1,5 +1,6 @@
 //! The engine as its users meet it: through the library, the binary and a real Kafka.
 
+mod aggregates;
 mod cli;
 mod files;
 mod json;

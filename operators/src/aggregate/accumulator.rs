@@ -32,6 +32,9 @@ pub(crate) enum Accumulator {
     Large(Box<Large>),
 }
 
+// Every key has one for each call.
+const _: () = assert!(size_of::<Accumulator>() <= 48);
+
 impl Accumulator {
     #[inline]
     pub fn heap_bytes(&self) -> usize {

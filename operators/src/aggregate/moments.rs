@@ -20,8 +20,9 @@ pub struct Moments {
     rows: i64,
     /// How many of them have a NaN or an infinity.
     not_finite: i64,
-    /// As many of the five as the statistic needs.
-    sums: Box<[ExactSum]>,
+    /// As many of the five as the statistic needs. Each sums the low and high halves of its terms
+    /// apart, since whole squares would soon outgrow 128 bits.
+    sums: Box<[[ExactSum; 2]]>,
 }
 
 impl Moments {
@@ -31,7 +32,7 @@ impl Moments {
             Statistic::Covariance(_) => Y,
             Statistic::Correlation => YY,
         };
-        Self { rows: 0, not_finite: 0, sums: vec![ExactSum::default(); last + 1].into() }
+        Self { rows: 0, not_finite: 0, sums: vec![Default::default(); last + 1].into() }
     }
 
     /// Each value is a mantissa and a power of two, or `None` if it is not finite.
@@ -41,11 +42,16 @@ impl Moments {
             self.not_finite += times;
             return;
         };
-        for (sum, (left, right)) in self.sums.iter_mut().zip([(x, (1, 0)), (x, y), (y, (1, 0)), (x, x), (y, y)]) {
+        for ([low, high], (left, right)) in self.sums.iter_mut().zip([(x, (1, 0)), (x, y), (y, (1, 0)), (x, x), (y, y)])
+        {
             let exponent = left.1 + right.1;
             match left.0.checked_mul(right.0) {
-                Some(product) => sum.add_times(product, exponent, times),
-                None => sum.add_wide(&Dyadic::new(BigInt::from(left.0) * right.0 * times, exponent)),
+                Some(product) => {
+                    let low_half = product as i64;
+                    low.add_times(low_half.into(), exponent, times);
+                    high.add_times((product >> 64) + i128::from(low_half < 0), exponent + 64, times);
+                }
+                None => low.add_wide(&Dyadic::new(BigInt::from(left.0) * right.0 * times, exponent)),
             }
         }
     }
@@ -53,14 +59,21 @@ impl Moments {
     pub fn merge(&mut self, part: &Self, sign: i64) {
         self.rows += sign * part.rows;
         self.not_finite += sign * part.not_finite;
-        self.sums.iter_mut().zip(&part.sums).for_each(|(sum, part)| sum.merge(part, sign));
+        let halves = self.sums.as_flattened_mut().iter_mut().zip(part.sums.as_flattened());
+        halves.for_each(|(half, part)| half.merge(part, sign));
+    }
+
+    fn sum(&mut self, which: usize) -> Dyadic {
+        let [low, high] = &mut self.sums[which];
+        low.finite().plus(&high.finite())
     }
 
     /// The covariance of the population, times the square of its size.
     fn spread(&mut self, product: usize, left: usize, right: usize) -> Dyadic {
-        let mut products = self.sums[product].finite();
+        let mut products = self.sum(product);
         products.mantissa *= self.rows;
-        let mut sums = self.sums[left].finite().times(&self.sums[right].finite());
+        let first = self.sum(left);
+        let mut sums = if left == right { first.times(&first) } else { first.times(&self.sum(right)) };
         sums.mantissa = -sums.mantissa;
         products.plus(&sums)
     }
@@ -91,6 +104,6 @@ impl Moments {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of_val(&*self.sums) + self.sums.iter().map(ExactSum::heap_bytes).sum::<usize>()
+        size_of_val(&*self.sums) + self.sums.as_flattened().iter().map(ExactSum::heap_bytes).sum::<usize>()
     }
 }

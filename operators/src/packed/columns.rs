@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BinaryArray, BinaryViewBuilder, BooleanArray, StringViewArray, make_array,
-    new_null_array,
+    Array, ArrayData, ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, StringViewArray, make_array, new_null_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
@@ -160,8 +159,8 @@ fn unpack_column(slot: Slot, data_type: &DataType, nulls: Option<NullBuffer>, ro
             let converter = converter(data_type)?;
             let null = converter.convert_columns(&[new_null_array(data_type, 1)])?;
             let bytes = rows.iter().map(|row| if slot.is_valid(row) { slot.bytes(row) } else { null.row(0).data() });
-            let encoded = converter.from_binary(BinaryArray::from_iter_values(bytes));
-            return Ok(converter.convert_rows(&encoded)?.remove(0));
+            let parser = converter.parser();
+            return Ok(converter.convert_rows(bytes.map(|bytes| parser.parse(bytes)))?.remove(0));
         }
         Physical::I8 => each(rows, |row| int_of(slot.word(row)) as i8),
         Physical::I16 => each(rows, |row| int_of(slot.word(row)) as i16),

@@ -7,17 +7,37 @@ use super::*;
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
-    Variance { column: usize, sample: bool, root: bool },
-    Covariance { sample: bool },
+    Variance {
+        column: usize,
+        sample: bool,
+        root: bool,
+    },
+    Covariance {
+        sample: bool,
+    },
     Correlation,
-    Continuous { column: usize, percent: usize },
-    Discrete { column: usize, percent: usize, descending: bool },
+    Continuous {
+        column: usize,
+        percent: usize,
+    },
+    Discrete {
+        column: usize,
+        percent: usize,
+        descending: bool,
+    },
     Mode(usize),
-    ArgBest { value: usize, key: usize, greatest: bool },
+    ArgBest {
+        value: usize,
+        key: usize,
+        greatest: bool,
+    },
     DistinctPairs,
     CountIf,
     Every,
-    Array { key: SortKey, limit: usize },
+    Array {
+        key: SortKey,
+        limit: usize,
+    },
     /// In the order that the rows have.
     List,
 }
@@ -114,10 +134,16 @@ impl Measure {
             Kind::Correlation => format!("CORR({distinct}{columns})"),
             Kind::Continuous { percent, .. } => format!("PERCENTILE({distinct}{columns}, {})", fraction(percent)),
             Kind::Discrete { percent, descending, .. } => {
-                format!("PERCENTILE_DISC({distinct}{}) WITHIN GROUP (ORDER BY {columns} {})", fraction(percent), way(descending))
+                format!(
+                    "PERCENTILE_DISC({distinct}{}) WITHIN GROUP (ORDER BY {columns} {})",
+                    fraction(percent),
+                    way(descending)
+                )
             }
             Kind::Mode(_) => format!("MODE({distinct}{columns})"),
-            Kind::ArgBest { greatest, .. } => format!("ARG_{}({distinct}{columns})", if greatest { "MAX" } else { "MIN" }),
+            Kind::ArgBest { greatest, .. } => {
+                format!("ARG_{}({distinct}{columns})", if greatest { "MAX" } else { "MIN" })
+            }
             Kind::DistinctPairs => format!("COUNT({distinct}{columns})"),
             Kind::CountIf => "COUNT_IF(n > 1)".into(),
             Kind::Every => format!("EVERY({distinct}n > -3)"),
@@ -165,7 +191,8 @@ impl Measure {
                 Cell::float(nearest(&top, &(unit * 100), false))
             }
             Kind::Discrete { percent, descending, .. } => {
-                let sorted = values().sorted_by(|left, right| if descending { right.cmp(left) } else { left.cmp(right) });
+                let sorted =
+                    values().sorted_by(|left, right| if descending { right.cmp(left) } else { left.cmp(right) });
                 sorted.zip(1..).find(|(_, rows)| rows * 100 >= percent * count).unwrap().0.clone()
             }
             Kind::Mode(_) => {

@@ -1,5 +1,6 @@
 //! Random jobs on random events, run and replayed in random ways, against a naive oracle.
 
+mod aggregates;
 mod naive;
 mod trial;
 mod updating;
