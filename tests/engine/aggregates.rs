@@ -112,6 +112,7 @@ fn calls_that_cannot_run_are_refused_with_the_place_and_the_remedy() {
         ("ARRAY_AGG(s LIMIT 0) FROM events", "LIMIT must be a whole number"),
         ("SUM(v LIMIT 3) FROM events", "only ARRAY_AGG and LISTAGG take LIMIT"),
         ("COUNT() FROM events", "it needs arguments"),
+        ("COUNT(DISTINCT *) FROM events", "name the columns after DISTINCT"),
         ("STDDEV(s) FROM events", "STDDEV cannot take"),
         ("PERCENTILE(s, 0.9) FROM events", "PERCENTILE cannot take"),
     ];

@@ -121,6 +121,9 @@ fn complete(name: &str, mut function: Function, call: &mut ast::Function) -> Res
     }
     match () {
         _ if arguments.is_empty() => Err("it needs arguments".into()),
+        _ if distinct && arguments.contains(&FunctionArg::Unnamed(FunctionArgExpr::Wildcard)) => {
+            Err("name the columns after DISTINCT".into())
+        }
         _ if !keys.is_empty() => Err("it takes no order".into()),
         _ if limit.is_some() => Err("only ARRAY_AGG and LISTAGG take LIMIT".into()),
         _ if nulls == Some(NullTreatment::RespectNulls) => Err("it always skips NULL: remove RESPECT NULLS".into()),
