@@ -1,10 +1,13 @@
 //! Sources, sinks and formats. Nothing here knows of operators or of state.
 
+mod blocks;
+mod csv;
 mod datagen;
 pub mod files;
 pub mod format;
 mod json;
 mod kafka;
+mod layout;
 mod lines;
 pub mod options;
 pub mod sink;

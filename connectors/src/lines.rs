@@ -1,13 +1,30 @@
 //! Text with one record on each line.
 
-use std::ops::Range;
+use crate::blocks::{Framing, Split};
 
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// Old Macs end lines with a carriage return alone.
+pub fn count_lines(text: &[u8]) -> u64 {
+    let count = |end| memchr::memchr_iter(end, text).count() as u64;
+    Some(count(b'\n')).filter(|&lines| lines > 0).unwrap_or_else(|| count(b'\r'))
+}
+
+pub struct ByLine;
+
+impl Framing for ByLine {
+    fn whole(&self, bytes: &[u8]) -> usize {
+        memchr::memrchr(b'\n', bytes).map_or(0, |end| end + 1)
+    }
+
+    fn split(&self, bytes: &[u8]) -> Split {
+        Lines::of(bytes).records
+    }
+}
 
 /// The lines of some text that are not blank.
 pub struct Lines {
-    /// Each one's bytes, and its number within the text, from zero.
-    pub records: Vec<(Range<usize>, u32)>,
+    pub records: Split,
     pub count: u64,
 }
 

@@ -53,6 +53,15 @@ pub fn likely<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Optio
         .map(|(_, known)| known)
 }
 
+/// Stricter than [`likely`], since it decides that something is an error: only punctuation, case or
+/// one slip of the hand may differ.
+pub(crate) fn is_nearly(name: &str, other: &str) -> bool {
+    let [name, other] = [name, other].map(|name| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), ""));
+    let (shorter, longer) = (name.len().min(other.len()), name.len().max(other.len()));
+    shorter > 0
+        && (name == other || (shorter >= 4 && longer - shorter <= 1 && strsim::osa_distance(&name, &other) == 1))
+}
+
 /// Variables are filled in when an option is read, so a command needs only those that it uses.
 #[derive(Clone)]
 pub struct Options {

@@ -1,6 +1,5 @@
 //! What every source looks like to the driver.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -8,11 +7,15 @@ use std::time::Duration;
 use anyhow::Result;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use itertools::Itertools;
 use parking_lot::{Condvar, Mutex};
 
-use crate::files::{self, Format};
+use crate::files::{self, file::InputFormat};
+use crate::format::{Codec, RecordFormat};
 use crate::options::{OptionError, Options, likely};
-use crate::{datagen, kafka, stdin};
+use crate::time_pattern::TimePattern;
+use crate::timestamp::Patterns;
+use crate::{datagen, kafka, layout, stdin};
 
 pub trait Source: Send {
     /// Decodes what is at hand, in parallel, without waiting for more.
@@ -70,6 +73,8 @@ pub struct Status {
     pub partitions: Vec<Partition>,
     /// For files: no row to come has an event time, in microseconds, before this.
     pub floor: Option<i64>,
+    /// For a watched folder, whose watermark moves only between files: whether one is partly read.
+    pub within_file: Option<bool>,
     /// Everything that was there at the start has been read.
     pub caught_up: bool,
     /// Nothing more will ever come.
@@ -136,9 +141,27 @@ pub struct Request {
     pub time: Option<usize>,
     /// Every payload column of the table, read or not.
     pub declared: SchemaRef,
+    /// If there are any, a row is of no use unless it meets every condition of one of them.
+    pub filters: Vec<Vec<Condition>>,
+}
+
+#[derive(Clone)]
+pub struct Condition {
+    /// The request's columns that it reads.
+    pub columns: Vec<usize>,
+    /// For one row of the request's columns.
+    pub may_hold: Arc<dyn Fn(&RecordBatch) -> bool + Send + Sync>,
 }
 
 impl Request {
+    pub(crate) fn patterns(&self) -> Result<Patterns, OptionError> {
+        let pattern = |key: &str| {
+            let read = |java: String| TimePattern::new(&java).map(Arc::new).map_err(|why| self.options.error(key, why));
+            self.options.text(key)?.map(read).transpose()
+        };
+        Ok(Patterns { timestamp: pattern("timestamp-format")?, date: pattern("date-format")? })
+    }
+
     pub(crate) fn timestamp_unit(&self) -> Result<Option<TimeUnit>, OptionError> {
         use TimeUnit::{Microsecond, Millisecond, Nanosecond, Second};
         self.options
@@ -199,17 +222,22 @@ impl SourceKind {
         let kind = options.choice("connector", &kinds)?.unwrap_or(Self::Files);
         let (own, required): (&[&str], &[&str]) = match kind {
             Self::Kafka => (kafka::OPTIONS, &["topic", "properties.bootstrap.servers"]),
-            Self::Files => (&["path", "format", "timestamp-unit"], &["path"]),
-            Self::Stdin => (&["format", "timestamp-unit"], &[]),
+            Self::Files => (&["path", files::MONITOR_INTERVAL], &["path"]),
+            Self::Stdin => (&[], &[]),
             Self::Datagen => (datagen::OPTIONS, &[]),
         };
-        options
-            .allow(&[&["connector"], own, others].concat(), &format!("a {} source", options.required("connector")?))?;
+        // A replay may read any table from files, whose extensions tell their formats.
+        let of_formats = Codec::NAMES.iter().flat_map(|(_, codec)| RecordFormat::of(*codec, options).option_names());
+        let of_formats: Vec<_> = of_formats.collect();
+        let of_files = layout::OPTIONS.iter().copied().chain(of_formats.iter().map(String::as_str));
+        let of_files: Vec<_> = of_files.filter(|_| kind != Self::Datagen).collect();
+        let known: Vec<_> = [&["connector"], own, &of_files, others].concat().into_iter().unique().collect();
+        options.allow(&known, &format!("a {} source", options.required("connector")?))?;
         required.iter().try_for_each(|key| options.require(key))?;
-        if kind == Self::Files {
-            Format::of(options)?;
-        } else {
-            options.choice("format", &[("json", ())])?;
+        match kind {
+            Self::Files => drop(InputFormat::declared(options)?),
+            Self::Stdin => drop(RecordFormat::value(options)?),
+            _ => drop(options.choice("format", &[("json", ())])?),
         }
         Ok(kind)
     }
@@ -236,7 +264,7 @@ impl SourceKind {
     pub fn open(self, request: &Request, opening: &Opening) -> Result<Box<dyn Source>> {
         match self {
             Self::Kafka => kafka::open(request, opening),
-            Self::Files => files::open(Path::new(&request.options.required("path")?), request, opening),
+            Self::Files => files::open_declared(request, opening),
             Self::Stdin => stdin::open(request, opening),
             Self::Datagen => datagen::open(request, opening),
         }

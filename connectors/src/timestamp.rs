@@ -1,9 +1,19 @@
 //! Timestamps as they are written in text.
 
+use std::sync::Arc;
+
 use arrow::array::timezone::Tz;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::datatypes::TimeUnit;
-use chrono::{NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone, Utc};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone, Utc};
+
+use crate::time_pattern::TimePattern;
+
+/// A table's 'timestamp-format' and 'date-format'.
+pub(crate) struct Patterns {
+    pub timestamp: Option<Arc<TimePattern>>,
+    pub date: Option<Arc<TimePattern>>,
+}
 
 /// Seconds since 1970, and nanoseconds within the second.
 pub type Instant = (i64, u32);
@@ -29,12 +39,12 @@ pub fn in_unit((seconds, nanos): Instant, unit: TimeUnit) -> Option<i64> {
     seconds.checked_mul(per_second)?.checked_add(fraction.into())
 }
 
-/// Reads a year-first timestamp. One without an offset is in `zone`, or else UTC.
+/// Reads a timestamp whose year is first or whose month is named. One without an offset is in `zone`, or else UTC.
 #[inline]
 pub fn parse(text: &[u8], zone: Option<&Tz>) -> Option<Instant> {
     let instant = match parse_plain(text) {
         Some(local) => in_zone(local, zone),
-        None => parse_other(text.trim_ascii(), zone)?,
+        None => parse_other(text.trim_ascii(), zone).or_else(|| parse_spelt(text.trim_ascii(), zone))?,
     };
     Some((instant.and_utc().timestamp(), instant.and_utc().timestamp_subsec_nanos()))
 }
@@ -91,5 +101,36 @@ fn parse_other(text: &[u8], zone: Option<&Tz>) -> Option<NaiveDateTime> {
             Some(zone) => string_to_datetime(zone, &dashed).ok().map(|time| time.naive_utc()),
             None => string_to_datetime(&Utc, &dashed).ok().map(|time| time.naive_utc()),
         },
+    }
+}
+
+/// The spellings of people and spreadsheets that can mean only one time.
+#[cold]
+fn parse_spelt(text: &[u8], zone: Option<&Tz>) -> Option<NaiveDateTime> {
+    const YEAR_FIRST: [&str; 6] = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%Y-%B-%d", "%Y %B %d"];
+    const MONTH_NAMED: [&str; 6] = ["%d %B %Y", "%d-%B-%Y", "%d/%B/%Y", "%B %d, %Y", "%B %d %Y", "%a, %d %B %Y"];
+    const CLOCKS: [&str; 5] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%H%M%S%.f"];
+    let text = str::from_utf8(text).ok()?;
+    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+    let dates: &[&str] = match digits {
+        0..=2 => &MONTH_NAMED,
+        4 => &YEAR_FIRST,
+        8 => &["%Y%m%d"],
+        _ => return None,
+    };
+    let (date, rest) = dates.iter().find_map(|date| NaiveDate::parse_and_remainder(text, date).ok())?;
+    // A year of two digits could be a day.
+    let rest = Some(rest.trim_start_matches([' ', ',', 'T']))
+        .filter(|_| digits == 4 || (1000..=9999).contains(&date.year()))?;
+    let finish = |(clock, offset): (NaiveTime, &str)| match offset.trim() {
+        "" => Some(in_zone(date.and_time(clock), zone)),
+        "Z" | "UTC" | "GMT" => Some(date.and_time(clock)),
+        offset => DateTime::parse_from_str(&format!("{} {offset}", date.and_time(clock)), "%F %T%.f %#z")
+            .ok()
+            .map(|time| time.naive_utc()),
+    };
+    match rest {
+        "" => finish((NaiveTime::MIN, "")),
+        _ => CLOCKS.iter().filter_map(|clock| NaiveTime::parse_and_remainder(rest, clock).ok()).find_map(finish),
     }
 }

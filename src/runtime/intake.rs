@@ -150,6 +150,7 @@ impl<'a> Intake<'a> {
             let mut read = vec![false; backlogs.len()];
             checked.iter().for_each(|chunk| read[chunk.partition] = true);
             watermarks.begin(&read, now);
+            watermarks.by_file = self.status.within_file.is_some();
         }
         let mut batches = Vec::new();
         for chunk in checked {
@@ -157,6 +158,9 @@ impl<'a> Intake<'a> {
             batches.push(self.judge(&chunk, now_ms, &mut delivery.rejects)?);
             delivery.rejects.extend(chunk.unreadable.into_iter().map(|(_, reject)| reject));
             delivery.provenance.push(chunk.provenance);
+        }
+        if self.status.within_file == Some(false) {
+            self.watermarks.iter_mut().for_each(Watermarks::end_file);
         }
         self.watermarks.iter_mut().for_each(|watermarks| watermarks.advance(&backlogs, now));
         let ended = self.status.ended || (drain && self.status.caught_up);

@@ -41,11 +41,13 @@ pub struct Watermarks {
     /// Each partition's watermark before the last step that read it.
     before_read: Vec<Time>,
     all_quiet: bool,
+    /// Whether the watermark moves only at the end of each file.
+    pub by_file: bool,
 }
 
 impl Watermarks {
     pub fn new(timing: Timing, marks: Marks) -> Self {
-        Self { timing, marks, silent_since: Vec::new(), before_read: Vec::new(), all_quiet: false }
+        Self { timing, marks, silent_since: Vec::new(), before_read: Vec::new(), all_quiet: false, by_file: false }
     }
 
     /// Starts a step. `read` says of every partition whether it delivered records.
@@ -79,9 +81,16 @@ impl Watermarks {
             return Verdict::FarAhead;
         }
         let counted = time.min(received);
-        *watermark = (counted - self.timing.delay).max(*watermark);
+        if !self.by_file {
+            *watermark = (counted - self.timing.delay).max(*watermark);
+        }
         self.marks.greatest = counted.max(self.marks.greatest);
         Verdict::OnTime
+    }
+
+    pub fn end_file(&mut self) {
+        let reached = self.marks.greatest.saturating_sub(self.timing.delay);
+        self.marks.partitions.iter_mut().for_each(|watermark| *watermark = reached.max(*watermark));
     }
 
     /// Ends a step.

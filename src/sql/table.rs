@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_expr::{Expr, TableSource};
 use samestream_connectors::options::Options;
-use samestream_connectors::source::{Request, SourceKind};
+use samestream_connectors::source::{Condition, Request, SourceKind};
 use samestream_operators::time::SECOND;
 
 use super::error::{Problem, Result};
@@ -43,6 +44,8 @@ impl TableSource for Table {
 pub struct Usage {
     pub columns: BTreeSet<usize>,
     pub timed: bool,
+    /// For each scan, conditions that all its rows must meet.
+    pub filters: Vec<Vec<Expr>>,
 }
 
 impl Table {
@@ -123,6 +126,7 @@ impl Table {
             name: self.name().to_owned(),
             kind,
             request: Request {
+                filters: self.file_filters(usage, &schema, compiler),
                 options: self.options.clone(),
                 schema,
                 metadata,
@@ -145,6 +149,25 @@ impl Table {
                 }
             })?,
         })
+    }
+
+    /// A condition that cannot be tested on the columns as they are read excludes nothing.
+    fn file_filters(&self, usage: &Usage, read: &Schema, compiler: &Compiler) -> Vec<Vec<Condition>> {
+        let condition = |expression: &Expr| {
+            let columns =
+                expression.column_refs().iter().map(|used| read.index_of(&used.name).ok()).collect::<Option<_>>()?;
+            let bound = bind_with(expression.clone(), |used| Ok(read.index_of(&used.name)?)).ok()?;
+            let filter = compiler.calc(read, Some(bound), Vec::new(), None).ok()?;
+            let may_hold = Arc::new(move |row: &RecordBatch| {
+                let mut failed = Vec::new();
+                !filter.apply(row, &mut failed).is_ok_and(|kept| kept.num_rows() == 0 && failed.is_empty())
+            });
+            Some(Condition { columns, may_hold })
+        };
+        // A change that fails a filter still replaces the row before it.
+        let is_plain = |format: &String| ["json", "csv", "parquet"].contains(&format.as_str());
+        let filters = usage.filters.iter().filter(|_| self.options.values.get("format").is_none_or(is_plain));
+        filters.map(|conditions| conditions.iter().filter_map(condition).collect()).collect()
     }
 
     fn timing(&self, (column, delay): (usize, i64)) -> Result<Timing> {

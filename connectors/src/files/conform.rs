@@ -12,16 +12,20 @@ use crate::{json, timestamp};
 
 type Failures = Vec<(usize, String)>;
 
-/// By exact name, or else in another case if only one field has that.
 pub fn find_field(fields: &Fields, name: &str) -> Result<Option<usize>> {
-    if let Some((index, _)) = fields.find(name) {
-        return Ok(Some(index));
-    }
-    let mut loose = (0..fields.len()).filter(|&index| fields[index].name().trim().eq_ignore_ascii_case(name));
-    match (loose.next(), loose.next()) {
-        (Some(first), Some(second)) => {
-            bail!("`{name}` could be `{}` or `{}`", fields[first].name(), fields[second].name())
-        }
+    find_name(&fields.iter().map(|field| field.name()).collect::<Vec<_>>(), name)
+}
+
+/// By exact name, or else in another case. Only one may have it.
+pub fn find_name(names: &[impl AsRef<str>], name: &str) -> Result<Option<usize>> {
+    let (found, lower) = (|index: usize| names[index].as_ref(), name.to_lowercase());
+    let is_there = names.iter().any(|each| each.as_ref() == name);
+    let fits =
+        |&index: &usize| if is_there { found(index) == name } else { found(index).trim().to_lowercase() == lower };
+    let mut fitting = (0..names.len()).filter(fits);
+    match (fitting.next(), fitting.next()) {
+        (Some(_), Some(_)) if is_there => bail!("it has two columns named `{name}`"),
+        (Some(first), Some(second)) => bail!("`{name}` could be `{}` or `{}`", found(first), found(second)),
         (only, _) => Ok(only),
     }
 }

@@ -1,35 +1,45 @@
-//! JSON Lines files, read in byte ranges on every core. A range owns the lines that start in it.
+//! Plain local JSON Lines files, read in byte ranges on every core. A range owns the lines that start in it.
 
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, bail, ensure};
-use arrow::datatypes::SchemaRef;
+use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
+use super::file::Place;
 use super::{Listed, Reader};
-use crate::json::{self, Decoder, RECORD_BYTES};
+use crate::json::{self, RECORD_BYTES};
+use crate::layout::{self, HEAD_BYTES, Opener};
 use crate::lines::Lines;
-use crate::source::{Chunk, Demand, Records, Request, Status};
+use crate::options::Options;
+use crate::source::{Chunk, Demand, Records, Status};
 
 const RANGE_BYTES: usize = 1 << 20;
 
 struct JsonLines {
     files: Vec<Listed>,
-    schema: SchemaRef,
-    decoder: Decoder,
+    opener: Arc<Opener>,
     /// The next file, its next byte, and how many of its lines have been read.
     next: [u64; 3],
     /// Of the last poll.
     row_bytes: usize,
 }
 
-pub fn open(files: Vec<Listed>, request: &Request, position: &[u64]) -> Result<Box<dyn Reader>> {
-    // Without any such files, the columns need not be of types that JSON can hold.
-    let decoder = Decoder::new(request, if files.is_empty() { 0 } else { request.schema.fields().len() })?;
+/// Whether any line of this JSON file can be read with no look at those before it.
+pub fn suits(file: &Listed, options: &Options) -> Result<bool> {
+    if file.is_compressed() || !matches!(file.place, Place::Local(_)) || layout::encoding(options)?.is_some() {
+        return Ok(false);
+    }
+    let mut head = Vec::with_capacity(HEAD_BYTES);
+    file.open_local()?.take(HEAD_BYTES as u64).read_to_end(&mut head)?;
+    let is_utf16 = matches!(head[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+    Ok(!is_utf16 && layout::is_json_lines(&head).unwrap_or(head.len() < HEAD_BYTES))
+}
+
+pub fn open(files: Vec<Listed>, opener: &Arc<Opener>, position: &[u64]) -> Box<dyn Reader> {
     let next = position.try_into().unwrap_or_default();
-    Ok(Box::new(JsonLines { files, schema: request.schema.clone(), decoder, next, row_bytes: 32 }))
+    Box::new(JsonLines { files, opener: opener.clone(), next, row_bytes: 32 })
 }
 
 /// Holds no text: the few rows that are set aside read theirs again.
@@ -42,7 +52,7 @@ struct Part {
 
 impl Part {
     fn read(&self) -> Result<Vec<u8>> {
-        let mut file = self.file.open()?;
+        let mut file = self.file.open_local()?;
         let from = file.seek(SeekFrom::Start(self.range.start.saturating_sub(1)))?;
         let mut input = BufReader::new(file.take(self.file.bytes - from));
         let mut start = self.range.start;
@@ -62,9 +72,6 @@ impl Part {
                 RECORD_BYTES >> 20
             );
         }
-        if self.range.start == 0 {
-            check_start(&text)?;
-        }
         Ok(text)
     }
 
@@ -75,25 +82,9 @@ impl Part {
     }
 }
 
-/// Some lines of these files would decode, and pass for the whole.
-fn check_start(text: &[u8]) -> Result<()> {
-    match text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).trim_ascii_start() {
-        [b'[', rest @ ..] if matches!(rest.trim_ascii_start(), [b'{' | b']', ..]) => {
-            bail!("it is one JSON array, and not JSON Lines: write one object on each line")
-        }
-        [b'{', b'\n' | b'\r', ..] => bail!("its JSON is spread over lines: write one object on each line"),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => bail!("its encoding is UTF-16: save it as UTF-8"),
-        _ => Ok(()),
-    }
-}
-
 impl Records for Part {
     fn position(&self, row: usize) -> String {
-        format!(
-            "{}:{}",
-            self.file.path.display(),
-            self.first_line + self.record(row).map_or(0, |(_, line)| u64::from(line))
-        )
+        format!("{}:{}", self.file.name, self.first_line + self.record(row).map_or(0, |(_, line)| u64::from(line)))
     }
 
     fn payload(&self, row: usize) -> Option<Vec<u8>> {
@@ -102,7 +93,7 @@ impl Records for Part {
 }
 
 impl Reader for JsonLines {
-    fn poll(&mut self, demand: &Demand) -> Result<Vec<Chunk>> {
+    fn poll(&mut self, demand: &Demand) -> Result<Vec<(Listed, Chunk)>> {
         let wanted = demand.bytes().min(demand.rows * self.row_bytes);
         let range_bytes = (wanted / 8).clamp(1, RANGE_BYTES) as u64;
         let ([file, offset, lines_read], mut parts, mut bytes) = (&mut self.next, Vec::new(), 0);
@@ -114,18 +105,20 @@ impl Reader for JsonLines {
             (*file, *offset) = if range.end == listed.bytes { (*file + 1, 0) } else { (*file, range.end) };
             parts.push(Part { file: listed.clone(), range, first_line: 0, reread: OnceLock::new() });
         }
+        let (decoder, schema) = (self.opener.json()?, &self.opener.request.schema);
         let decode = |part: &Part| {
             let text = part.read().with_context(|| part.file.unreadable())?;
             let lines = Lines::of(&text);
-            let (columns, faults) = self.decoder.decode(lines.texts(&text))?;
-            Ok((json::batch(&self.schema, columns, lines.records.len())?, faults, lines.count))
+            let (columns, faults) = decoder.decode(lines.texts(&text))?;
+            Ok((json::batch(schema, columns, lines.records.len())?, faults, lines.count))
         };
         let decoded = parts.par_iter().with_max_len(1).map(decode).collect::<Result<Vec<_>>>()?;
         self.row_bytes = bytes / decoded.iter().map(|(rows, ..)| rows.num_rows()).sum::<usize>().max(1) + 1;
         let chunks = parts.into_iter().zip(decoded).map(|(part, (rows, faults, lines))| {
             let first_line = if part.range.start == 0 { 1 } else { *lines_read + 1 };
             *lines_read = first_line - 1 + lines;
-            Chunk { partition: 0, rows, faults, received_ms: None, records: Box::new(Part { first_line, ..part }) }
+            let (file, records) = (part.file.clone(), Box::new(Part { first_line, ..part }));
+            (file, Chunk { partition: 0, rows, faults, received_ms: None, records })
         });
         Ok(chunks.collect())
     }
@@ -136,7 +129,6 @@ impl Reader for JsonLines {
         Status {
             ended: file as usize >= self.files.len(),
             progress: Some((bytes(&self.files[..file as usize]) + offset, bytes(&self.files))),
-            notes: self.decoder.notes(),
             ..Status::default()
         }
     }

@@ -3,22 +3,22 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use arrow::array::{AsArray, RecordBatch, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
-};
-use parquet::arrow::{ArrowStringType, ProjectionMask};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::file::reader::ChunkReader;
 use rayon::prelude::*;
 
 use super::conform::{conform, find_field};
-use super::{Listed, Reader};
-use crate::json;
-use crate::options::likely;
-use crate::source::{Chunk, Demand, Fault, Records, Request, Status};
+use super::file::Place;
+use super::remote::Fetching;
+use super::{FILES_AT_ONCE, Listed, Names, Reader, footers};
+use crate::json::{self, column::Column};
+use crate::source::{Chunk, Demand, Fault, Opening, Records, Request, Status};
 
 const BATCH_ROWS: usize = 8192;
 
@@ -27,6 +27,8 @@ struct Footer {
     metadata: ArrowReaderMetadata,
     /// For each requested column, the file's.
     columns: Vec<Option<usize>>,
+    /// The file's columns that are read, in its order.
+    present: Vec<usize>,
 }
 
 struct RowGroup {
@@ -38,32 +40,34 @@ struct RowGroup {
     min_time: i64,
     row_bytes: usize,
     rows_read: u64,
+    fetching: Option<Fetching>,
     reader: Option<ParquetRecordBatchReader>,
 }
 
 struct Parquet {
     request: Request,
     unit: Option<TimeUnit>,
+    /// Whether a group must end before the next gives any row.
+    in_order: bool,
+    /// For row groups fetched ahead.
+    memory_bytes: usize,
+    footers: Vec<Arc<Footer>>,
     groups: Vec<RowGroup>,
     /// The groups before this one have been read.
     first_open: usize,
 }
 
-pub fn open(files: Vec<Listed>, request: &Request, position: &[u64]) -> Result<Box<dyn Reader>> {
+pub(super) fn open(
+    files: Vec<Listed>,
+    request: &Request,
+    opening: &Opening,
+    position: &[u64],
+) -> Result<Box<dyn Reader>> {
     let unit = request.timestamp_unit()?;
-    let read = |file: Listed| {
-        Footer::read(file.clone(), request).with_context(|| format!("cannot read {} as Parquet", file.path.display()))
-    };
-    let footers = files.into_par_iter().map(read).collect::<Result<Vec<_>>>()?;
-    for (column, field) in request.schema.fields().iter().enumerate() {
-        if let Some(first) = footers.first().filter(|_| footers.iter().all(|footer| footer.columns[column].is_none())) {
-            let names = first.metadata.schema().fields().iter().map(|field| field.name().as_str());
-            let help = likely(field.name(), names).map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
-            bail!("no file has a column `{}`, starting with {}{help}", field.name(), first.file.path.display());
-        }
-    }
+    let read = footers::read(&files, &request.schema)?.into_iter().zip(files);
+    let footers = read.map(|(metadata, file)| Footer::new(file, metadata, request)).collect::<Result<Vec<_>>>()?;
     let mut groups = Vec::new();
-    for footer in footers.into_iter().map(Arc::new) {
+    for footer in &footers {
         let min_times = request.time.and_then(|column| footer.min_times(column, request, unit));
         let mut first_row = 0;
         for (index, group) in footer.metadata.metadata().row_groups().iter().enumerate() {
@@ -77,6 +81,7 @@ pub fn open(files: Vec<Listed>, request: &Request, position: &[u64]) -> Result<B
                 min_time,
                 row_bytes,
                 rows_read: 0,
+                fetching: None,
                 reader: None,
             });
             first_row += rows;
@@ -87,22 +92,29 @@ pub fn open(files: Vec<Listed>, request: &Request, position: &[u64]) -> Result<B
         position.split_first().map_or((0, position), |(first, rest)| (*first as usize, rest));
     groups[..first_open].iter_mut().for_each(|group| group.rows_read = group.rows);
     groups[first_open..].iter_mut().zip(partly_read).for_each(|(group, rows)| group.rows_read = *rows);
-    Ok(Box::new(Parquet { request: request.clone(), unit, groups, first_open }))
+    Ok(Box::new(Parquet {
+        request: request.clone(),
+        unit,
+        in_order: !opening.replay,
+        memory_bytes: opening.memory_bytes,
+        footers,
+        groups,
+        first_open,
+    }))
 }
 
 impl Footer {
-    fn read(file: Listed, request: &Request) -> Result<Self> {
-        let options = ArrowReaderOptions::new()
-            .with_skip_arrow_metadata(true)
-            .with_arrow_string_type(Some(ArrowStringType::Utf8View));
-        let metadata = ArrowReaderMetadata::load(&file.open()?, options)?;
-        let columns = request
-            .schema
-            .fields()
-            .iter()
-            .map(|field| find_field(metadata.schema().fields(), field.name()))
-            .collect::<Result<_>>()?;
-        Ok(Self { file, metadata, columns })
+    fn new(file: Listed, metadata: ArrowReaderMetadata, request: &Request) -> Result<Arc<Self>> {
+        let found = request.schema.fields().iter().map(|field| find_field(metadata.schema().fields(), field.name()));
+        let columns: Vec<_> = found.collect::<Result<_>>().with_context(|| file.unreadable())?;
+        let mut present: Vec<_> = columns.iter().flatten().copied().collect();
+        present.sort_unstable();
+        present.dedup();
+        Ok(Arc::new(Self { file, metadata, columns, present }))
+    }
+
+    fn mask(&self) -> ProjectionMask {
+        ProjectionMask::roots(self.metadata.parquet_schema(), self.present.iter().copied())
     }
 
     fn min_times(&self, column: usize, request: &Request, unit: Option<TimeUnit>) -> Option<Vec<i64>> {
@@ -134,7 +146,7 @@ struct From(Arc<Footer>, u64);
 
 impl Records for From {
     fn position(&self, row: usize) -> String {
-        format!("{}, row {}", self.0.file.path.display(), self.1 + row as u64 + 1)
+        format!("{}, row {}", self.0.file.name, self.1 + row as u64 + 1)
     }
 }
 
@@ -143,50 +155,58 @@ impl RowGroup {
         (self.rows - self.rows_read) as usize
     }
 
-    fn read(&mut self, wanted: usize, request: &Request, unit: Option<TimeUnit>) -> Result<Vec<Chunk>> {
-        let footer = self.footer.clone();
-        let mut present: Vec<_> = footer.columns.iter().flatten().copied().collect();
-        present.sort_unstable();
-        present.dedup();
-        let mut reader = match self.reader.take() {
-            Some(reader) => reader,
-            None => {
-                let builder =
-                    ParquetRecordBatchReaderBuilder::new_with_metadata(footer.file.open()?, footer.metadata.clone())
-                        .with_projection(ProjectionMask::roots(
-                            footer.metadata.parquet_schema(),
-                            present.iter().copied(),
-                        ))
-                        .with_row_groups(vec![self.index])
-                        .with_batch_size(BATCH_ROWS.min(wanted));
-                if self.rows_read > 0 { builder.with_offset(self.rows_read as usize) } else { builder }.build()?
-            }
+    /// Starts to fetch the columns that are read, if they are in an object store.
+    fn fetch(&mut self) {
+        let (footer, is_begun) = (&self.footer, self.fetching.is_some() || self.reader.is_some());
+        if let (Place::Remote(object), false) = (&footer.file.place, is_begun) {
+            let (mask, leaves) = (footer.mask(), footer.metadata.metadata().row_group(self.index).columns());
+            let ranges = leaves.iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf)).map(|(_, leaf)| {
+                let (start, length) = leaf.byte_range();
+                start..start + length
+            });
+            self.fetching = Some(object.fetch(ranges));
+        }
+    }
+
+    fn start(&self, bytes: impl ChunkReader + 'static, wanted: usize) -> Result<ParquetRecordBatchReader> {
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.footer.metadata.clone())
+            .with_projection(self.footer.mask())
+            .with_row_groups(vec![self.index])
+            .with_batch_size(BATCH_ROWS.min(wanted));
+        Ok(if self.rows_read > 0 { builder.with_offset(self.rows_read as usize) } else { builder }.build()?)
+    }
+
+    fn read(&mut self, wanted: usize, request: &Request, unit: Option<TimeUnit>) -> Result<Vec<(Listed, Chunk)>> {
+        self.fetch();
+        let mut reader = match (self.reader.take(), self.fetching.take()) {
+            (Some(reader), _) => reader,
+            (None, Some(fetching)) => self.start(fetching.wait()?, wanted)?,
+            (None, None) => self.start(self.footer.file.open_local()?, wanted)?,
         };
         let (mut chunks, goal) = (Vec::new(), self.rows.min(self.rows_read + wanted as u64));
         while self.rows_read < goal {
             let batch = reader.next().context("it has fewer rows than its footer says")??;
-            chunks.push(self.chunk(&batch, &present, request, unit)?);
+            chunks.push((self.footer.file.clone(), self.chunk(&batch, request, unit)?));
             self.rows_read += batch.num_rows() as u64;
         }
         self.reader = (self.rows_read < self.rows).then_some(reader);
         Ok(chunks)
     }
 
-    fn chunk(
-        &self,
-        batch: &RecordBatch,
-        present: &[usize],
-        request: &Request,
-        unit: Option<TimeUnit>,
-    ) -> Result<Chunk> {
+    fn chunk(&self, batch: &RecordBatch, request: &Request, unit: Option<TimeUnit>) -> Result<Chunk> {
         let (mut columns, mut faults) = (Vec::new(), Vec::new());
         for (field, found) in request.schema.fields().iter().zip(&self.footer.columns) {
-            let Some(found) = found.and_then(|found| present.binary_search(&found).ok()) else {
+            let Some(found) = found.and_then(|found| self.footer.present.binary_search(&found).ok()) else {
                 columns.push(new_null_array(field.data_type(), batch.num_rows()));
                 continue;
             };
-            let (column, failures) = conform(batch.column(found), field.data_type(), unit)
-                .with_context(|| format!("column `{}`", field.name()))?;
+            let conformed = match batch.column(found).as_string_view_opt() {
+                Some(text) if field.data_type().is_temporal() => {
+                    Column::of(request, field.data_type())?.fill(text.iter())
+                }
+                _ => conform(batch.column(found), field.data_type(), unit),
+            };
+            let (column, failures) = conformed.with_context(|| format!("column `{}`", field.name()))?;
             columns.push(column);
             faults.extend(
                 failures
@@ -208,9 +228,18 @@ impl RowGroup {
 }
 
 impl Reader for Parquet {
-    fn poll(&mut self, demand: &Demand) -> Result<Vec<Chunk>> {
+    fn poll(&mut self, demand: &Demand) -> Result<Vec<(Listed, Chunk)>> {
+        let mut ahead = 0;
+        for group in self.groups[self.first_open..].iter_mut().filter(|group| group.remaining() > 0).take(FILES_AT_ONCE)
+        {
+            ahead += group.footer.metadata.metadata().row_group(group.index).compressed_size() as usize;
+            if ahead > self.memory_bytes || matches!(group.footer.file.place, Place::Local(_)) {
+                break;
+            }
+            group.fetch();
+        }
         // Enough groups for every thread, even if each is larger than the step.
-        let each = (demand.rows / rayon::current_num_threads()).max(1);
+        let each = (demand.rows / if self.in_order { 1 } else { rayon::current_num_threads() }).max(1);
         let (mut work, mut rows) = (Vec::new(), 0);
         for group in self.groups[self.first_open..].iter_mut().filter(|group| group.remaining() > 0) {
             let weight = group.row_bytes.div_ceil(256).max(1);
@@ -219,7 +248,11 @@ impl Reader for Parquet {
             if rows > demand.rows && !work.is_empty() {
                 break;
             }
+            let is_last = self.in_order && wanted < group.remaining();
             work.push((group, wanted));
+            if is_last {
+                break;
+            }
         }
         let read = |(group, wanted): (&mut RowGroup, usize)| {
             group.read(wanted, &self.request, self.unit).with_context(|| group.footer.file.unreadable())
@@ -239,6 +272,14 @@ impl Reader for Parquet {
             progress: Some((bytes(|group| group.rows_read), bytes(|group| group.rows))),
             ..Status::default()
         }
+    }
+
+    fn names(&self) -> Result<Vec<Names>> {
+        let names = |footer: &Arc<Footer>| {
+            let columns = footer.metadata.schema().fields().iter().map(|field| field.name().clone()).collect();
+            Names { file: footer.file.clone(), columns, lines_above: 0 }
+        };
+        Ok(self.footers.iter().map(names).collect())
     }
 
     fn position(&self) -> Vec<u64> {

@@ -34,12 +34,13 @@ impl Decode for json::Decoder {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
+    Csv,
     Json,
     Raw,
 }
 
 impl Codec {
-    pub const NAMES: &[(&str, Self)] = &[("json", Self::Json), ("raw", Self::Raw)];
+    pub const NAMES: &[(&str, Self)] = &[("csv", Self::Csv), ("json", Self::Json), ("raw", Self::Raw)];
 
     pub fn name(self) -> &'static str {
         Self::NAMES.iter().find(|(_, codec)| *codec == self).map_or("", |(name, _)| name)
@@ -48,6 +49,7 @@ impl Codec {
     /// Its options, each written after its name and a dot.
     pub fn options(self) -> Vec<&'static str> {
         match self {
+            Self::Csv => crate::csv::OPTIONS.to_vec(),
             Self::Json | Self::Raw => Vec::new(),
         }
     }
@@ -97,6 +99,7 @@ impl RecordFormat {
     /// Decodes every column of `request.schema`.
     pub fn decoder(&self, request: &Request, _signals: &Arc<Signals>) -> Result<Box<dyn Decode>> {
         Ok(match self.codec {
+            Codec::Csv => Box::new(crate::csv::Decoder::new(self, request, None)?),
             Codec::Json => Box::new(json::Decoder::new(request, request.schema.fields().len())?),
             Codec::Raw => Box::new(raw::Raw::new(request)?),
         })

@@ -15,16 +15,27 @@ use arrow::datatypes::{DataType, TimeUnit};
 use super::number::{integer, scaled};
 use super::object::Object;
 use super::scan::{Problem, Scalar, Scanner, problem};
-use crate::timestamp;
+use crate::source::Request;
+use crate::time_pattern::TimePattern;
+use crate::timestamp::{self, Patterns};
 
 const INLINE_BYTES: usize = 12;
 
 #[derive(Clone)]
 enum Whole {
-    Integer { min: i64, max: i64 },
+    Integer {
+        min: i64,
+        max: i64,
+    },
     Boolean,
     Date,
-    Timestamp { unit: TimeUnit, zone: Option<Tz>, number_unit: Option<TimeUnit> },
+    Timestamp {
+        unit: TimeUnit,
+        zone: Option<Tz>,
+        number_unit: Option<TimeUnit>,
+    },
+    /// A timestamp, or with no unit a date.
+    Patterned(Box<(Arc<TimePattern>, Option<TimeUnit>, Option<Tz>)>),
 }
 
 #[derive(Clone)]
@@ -73,6 +84,50 @@ impl Column {
             other => bail!("a column of type {other} cannot be read from JSON"),
         };
         Ok(Self { data_type: data_type.clone(), values, valid: Vec::new() })
+    }
+
+    /// Reads times as the table's options say that they are written.
+    pub fn of(request: &Request, data_type: &DataType) -> Result<Self> {
+        let mut column = Self::new(data_type, request.timestamp_unit()?)?;
+        column.follow(&request.patterns()?);
+        Ok(column)
+    }
+
+    pub(super) fn follow(&mut self, patterns: &Patterns) {
+        match &mut self.values {
+            Values::Whole(kind, _) => {
+                let patterned = match kind {
+                    Whole::Timestamp { unit, zone, .. } => {
+                        patterns.timestamp.clone().map(|by| (by, Some(*unit), *zone))
+                    }
+                    Whole::Date => patterns.date.clone().map(|by| (by, None, None)),
+                    _ => None,
+                };
+                if let Some(patterned) = patterned {
+                    *kind = Whole::Patterned(Box::new(patterned));
+                }
+            }
+            Values::Row(object) => object.columns.iter_mut().for_each(|column| column.follow(patterns)),
+            Values::List(_, items) => items.follow(patterns),
+            Values::Map(_, pair) => pair[1].follow(patterns),
+            _ => {}
+        }
+    }
+
+    /// Reads text values by the rules for JSON strings. Returns the rows that failed, and why.
+    pub fn fill<'a>(
+        mut self,
+        values: impl Iterator<Item = Option<&'a str>>,
+    ) -> Result<(ArrayRef, Vec<(usize, String)>)> {
+        let mut failures = Vec::new();
+        for (row, value) in values.enumerate() {
+            if let Some(Err(problem)) = value.map(|text| self.push(&Scalar::Text(text.as_bytes().into()))) {
+                self.resize(row);
+                failures.push((row, problem.message));
+            }
+            self.resize(row + 1);
+        }
+        Ok((self.finish()?, failures))
     }
 
     #[inline]
@@ -140,7 +195,7 @@ impl Column {
             }
             Values::Text(views, buffer) => {
                 if !text.is_ascii() && simdutf8::basic::from_utf8(text).is_err() {
-                    return Err(problem("the text is not UTF-8: convert the input from its encoding".into()));
+                    return Err(problem("the text is not UTF-8: convert it, or for files set 'encoding'".into()));
                 }
                 let misspelt = matches!(scalar, Scalar::Bare(bare) if !matches!(*bare, [b'-' | b'0'..=b'9', ..] | b"true" | b"false"));
                 views.push(make_view(text, 0, buffer.len() as u32));
@@ -194,9 +249,16 @@ impl Column {
                 "a timestamp until its unit is given: set 'timestamp-unit' to 's', 'ms', 'us' or 'ns'".into()
             }
             Values::Whole(Whole::Timestamp { .. }, _) => {
-                "a timestamp with the year first, such as 2025-05-06 18:33:12".into()
+                "a timestamp with the year first, such as 2025-05-06 18:33:12; for another order set 'timestamp-format'"
+                    .into()
             }
-            Values::Whole(Whole::Date, _) => "a date with the year first, such as 2025-05-06".into(),
+            Values::Whole(Whole::Date, _) => {
+                "a date with the year first, such as 2025-05-06; for another order set 'date-format'".into()
+            }
+            Values::Whole(Whole::Patterned(_), _) if self.data_type == DataType::Date32 => {
+                "as 'date-format' says".into()
+            }
+            Values::Whole(Whole::Patterned(_), _) => "as 'timestamp-format' says".into(),
             Values::Whole(Whole::Boolean, _) => "true or false".into(),
             Values::Whole(Whole::Integer { max, .. }, _) => format!("a whole number of {} bits", max.count_ones() + 1),
             Values::Float(_) => "a number".into(),
@@ -216,7 +278,7 @@ impl Column {
             (Values::Whole(Whole::Boolean, values), _) => {
                 Arc::new(BooleanArray::new(values.iter().map(|&value| value == 1).collect(), nulls))
             }
-            (Values::Whole(Whole::Date, days), date) => {
+            (Values::Whole(_, days), date @ DataType::Date32) => {
                 cast(&cast(&Int64Array::new(days.into(), nulls), &DataType::Int32)?, date)?
             }
             (Values::Whole(_, values), data_type) => cast(&Int64Array::new(values.into(), nulls), data_type)?,
@@ -264,6 +326,11 @@ impl Whole {
             Self::Date => {
                 let (seconds, nanos) = timestamp::parse(text, None)?;
                 (seconds % 86_400 == 0 && nanos == 0).then_some(seconds / 86_400)
+            }
+            Self::Patterned(patterned) => {
+                let (pattern, unit, zone) = &**patterned;
+                let instant = pattern.parse(str::from_utf8(text).ok()?, zone.as_ref())?;
+                unit.map_or(Some(instant.0.div_euclid(86_400)), |unit| timestamp::in_unit(instant, unit))
             }
             Self::Timestamp { unit, zone, number_unit } => {
                 // A stated unit is never second-guessed, even where the digits could spell a date.

@@ -3,24 +3,26 @@
 //! The decoder is our own because arrow-json fails a whole batch for one bad row, turns 1.9 into 1,
 //! and is several times slower.
 
-mod column;
+pub(crate) mod column;
 mod encode;
 mod number;
 mod object;
-mod scan;
+pub(crate) mod scan;
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Fields, SchemaRef, TimeUnit};
 use arrow::json::writer::{LineDelimited, WriterBuilder};
 use itertools::Itertools;
 
+use crate::options::is_nearly;
 use crate::source::{Fault, Request};
 use column::Column;
 use object::Object;
-use scan::{Problem, Scalar, Scanner, problem};
+use scan::{Problem, Scanner, problem};
 
 /// The longest record, in any source.
 pub const RECORD_BYTES: usize = 16 << 20;
@@ -31,6 +33,8 @@ pub struct Decoder {
     fields: Fields,
     empty: Object,
     seen: Vec<AtomicBool>,
+    /// For each field, an undeclared one that has nearly its name.
+    near: Vec<OnceLock<String>>,
     any_decoded: AtomicBool,
 }
 
@@ -39,10 +43,12 @@ impl Decoder {
     pub fn new(request: &Request, columns: usize) -> Result<Self> {
         let fields: Fields = request.schema.fields()[..columns].into();
         let mut empty = Object::new(&fields, request.timestamp_unit()?)?;
+        let patterns = request.patterns()?;
+        empty.columns.iter_mut().for_each(|column| column.follow(&patterns));
         let declared = request.declared.fields().iter().map(|field| field.name());
         empty.unread = declared.filter(|name| fields.find(name).is_none()).cloned().collect();
         let seen = fields.iter().map(|_| AtomicBool::new(false)).collect();
-        Ok(Self { fields, empty, seen, any_decoded: AtomicBool::new(false) })
+        Ok(Self { near: vec![OnceLock::new(); fields.len()], fields, empty, seen, any_decoded: AtomicBool::new(false) })
     }
 
     /// Every record gives a row, of NULLs if it has a fault. `None` is a tombstone.
@@ -66,18 +72,36 @@ impl Decoder {
             faults.push((row, fault));
         }
         self.seen.iter().zip(&object.seen).filter(|(_, now)| **now).for_each(|(ever, _)| ever.store(true, Relaxed));
+        for (field, near) in self.absent().filter(|(_, near)| near.get().is_none()) {
+            let mut strangers = object.strangers.iter().map(|key| String::from_utf8_lossy(key));
+            strangers.find(|key| is_nearly(key, field)).map(|key| near.set(key.into_owned()));
+        }
         self.any_decoded.fetch_or(faults.len() < rows, Relaxed);
         Ok((object.finish()?, faults))
     }
 
+    fn absent(&self) -> impl Iterator<Item = (&String, &OnceLock<String>)> {
+        let unseen = (0..self.fields.len()).filter(|&column| !self.seen[column].load(Relaxed));
+        unseen.map(|column| (self.fields[column].name(), &self.near[column]))
+    }
+
     /// For the summary: a field that never appears is more likely misspelt than always NULL.
     pub fn notes(&self) -> Vec<String> {
-        let absent = self
-            .fields
-            .iter()
-            .zip(&self.seen)
-            .filter(|(_, seen)| self.any_decoded.load(Relaxed) && !seen.load(Relaxed));
-        absent.map(|(field, _)| format!("no row had the field `{}`, so it was NULL throughout", field.name())).collect()
+        let note = |(field, near): (&String, &OnceLock<String>)| {
+            let help = near.get().map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+            format!("no row had the field `{field}`, so it was NULL throughout{help}")
+        };
+        self.absent().filter(|_| self.any_decoded.load(Relaxed)).map(note).collect()
+    }
+
+    /// For when every row has been read.
+    pub fn check_spelling(&self) -> Result<()> {
+        match self.absent().find_map(|(field, near)| Some((field, near.get()?))) {
+            Some((field, near)) => {
+                bail!("no row has a field `{field}`; did you mean `{near}`? If they are different fields, declare both")
+            }
+            None => Ok(()),
+        }
     }
 }
 
@@ -101,15 +125,7 @@ pub fn from_text<'a>(
     to: &DataType,
     unit: Option<TimeUnit>,
 ) -> Result<(ArrayRef, Vec<(usize, String)>)> {
-    let (mut column, mut failures) = (Column::new(to, unit)?, Vec::new());
-    for (row, value) in values.enumerate() {
-        if let Some(Err(problem)) = value.map(|text| column.push(&Scalar::Text(text.as_bytes().into()))) {
-            column.resize(row);
-            failures.push((row, problem.message));
-        }
-        column.resize(row + 1);
-    }
-    Ok((column.finish()?, failures))
+    Column::new(to, unit)?.fill(values)
 }
 
 pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {

@@ -1,6 +1,7 @@
 //! Sends an object's fields to their columns.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use arrow::array::ArrayRef;
@@ -36,6 +37,8 @@ pub struct Object {
     pub seen: Vec<bool>,
     /// Declared but unread names, which must not be taken for another case of a read one.
     pub unread: Vec<String>,
+    /// Undeclared keys, kept while some column is unseen.
+    pub strangers: BTreeSet<Vec<u8>>,
     hints: Vec<Hint>,
 }
 
@@ -54,6 +57,7 @@ impl Object {
             columns: fields.iter().map(|field| Column::new(field.data_type(), number_unit)).collect::<Result<_>>()?,
             seen: vec![false; fields.len()],
             unread: Vec::new(),
+            strangers: BTreeSet::new(),
             hints: Vec::new(),
         })
     }
@@ -107,6 +111,12 @@ impl Object {
         };
         if let Target::Exact(index) | Target::Loose(index) = target {
             self.seen[index] = true;
+        } else if self.seen.contains(&false)
+            && self.strangers.len() < MOST_HINTS
+            && !self.strangers.contains(&*key)
+            && !self.unread.iter().any(loose)
+        {
+            self.strangers.insert(key.to_vec());
         }
         let hint = Hint { text: json.text[start..json.at].into(), target };
         match self.hints.get_mut(place) {

@@ -244,6 +244,7 @@ impl Source for Kafka {
         Status {
             partitions: offsets.iter().zip(&view.ends).enumerate().map(partition).collect(),
             floor: None,
+            within_file: None,
             caught_up,
             ended: caught_up && self.bounded,
             progress: Some(spans().fold((0, 0), |sum, span| (sum.0 + span.0, sum.1 + span.1))),

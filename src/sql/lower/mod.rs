@@ -7,6 +7,7 @@ mod calls;
 mod facts;
 mod group;
 mod over;
+mod prune;
 mod rank;
 mod union;
 mod updating;
@@ -48,7 +49,8 @@ impl Graph {
     pub fn add_query(&mut self, plan: &LogicalPlan, compiler: &Compiler) -> Result<(usize, Vec<usize>, Option<usize>)> {
         let needs = Needs { columns: (0..plan.schema().fields().len()).collect(), time: false, ties: false };
         let (known_facts, cuts) = Default::default();
-        let stream = Lowering { graph: self, compiler, visits: 0, known_facts, cuts }.lower_result(plan, &needs)?;
+        let stream = Lowering { graph: self, compiler, visits: 0, pushed: None, known_facts, cuts }
+            .lower_result(plan, &needs)?;
         Ok((stream.node, stream.columns.into_iter().flatten().collect(), stream.weight))
     }
 
@@ -117,6 +119,8 @@ struct Lowering<'a> {
     graph: &'a mut Graph,
     compiler: &'a Compiler,
     visits: usize,
+    /// For the scan that is lowered next.
+    pushed: Option<prune::Pushed>,
     known_facts: RefCell<HashMap<*const LogicalPlan, Rc<facts::Facts>>>,
     /// What is wanted of the rankings below the plan in hand.
     cuts: HashMap<*const LogicalPlan, rank::Cut>,
@@ -148,6 +152,7 @@ impl Lowering<'_> {
             LogicalPlan::Filter(filter) => {
                 let mut below = needs.clone();
                 below.read([&filter.predicate], plan.schema())?;
+                self.pushed = prune::Pushed::of(filter, self.pushed.take());
                 let input = self.lower_filtered(filter, &below)?;
                 let condition =
                     (input.bind(&filter.predicate, plan.schema())?, filter.predicate.human_display().to_string());
@@ -213,6 +218,7 @@ impl Lowering<'_> {
         });
         tables[source].1.columns.extend(&used);
         tables[source].1.timed |= needs.time;
+        tables[source].1.filters.push(self.pushed.take().and_then(|pushed| pushed.on(scan)).unwrap_or_default());
         let fields = used.iter().map(|&index| table.schema.field(index).clone()).chain([Field::new(
             ORIGIN,
             DataType::UInt64,
