@@ -80,7 +80,7 @@ fn errors_in_sql_give_their_place_and_the_likely_name() {
         ("SELECT id FROM events WHERE )", "job.sql:3:29:", "found: )"),
         ("CREATE TABLE t (id BIGNIT) WITH ('connector' = 'stdin')", "job.sql:3:20:", "BIGINT"),
         ("SELECT RANDOM() FROM events", "job.sql:3:8:", "replay"),
-        ("SELECT SUM(amount) OVER (ORDER BY id) FROM events", "job.sql:3:8:", "event time"),
+        ("SELECT LAG(amount, id) OVER (ORDER BY ts) FROM events", "job.sql:3:8:", "constant"),
     ] {
         job(statement).fails(2, "explain job.sql").says(place).says(words);
     }

@@ -6,6 +6,7 @@ mod files;
 mod json;
 mod kafka;
 mod oracle;
+mod over;
 mod s3;
 mod state;
 mod support;

@@ -248,6 +248,12 @@ impl Process {
     }
 
     #[track_caller]
+    pub fn runs_until_it_prints(&mut self, words: &str) {
+        let printed = self.stdout.path().to_owned();
+        self.runs_until(&format!("it prints `{words}`"), || text_of(&printed).contains(words));
+    }
+
+    #[track_caller]
     pub fn terminate(self) -> Output {
         let signal = format!("kill -TERM {}", self.child.id());
         assert!(Command::new("sh").args(["-c", &signal]).status().unwrap().success());

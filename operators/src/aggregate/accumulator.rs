@@ -9,6 +9,7 @@ use super::counts::Counts;
 use super::exact_sum::ExactSum;
 use super::extreme::MonotonicQueue;
 use super::large::Large;
+use super::nth::Nth;
 use super::number::{Number, decimal_quotient, fitting};
 use super::sorted::Sorted;
 use super::tuple::{Buffer, Tuple, one_zero};
@@ -30,12 +31,18 @@ pub(crate) enum Accumulator {
     /// The least or greatest, where any row may leave.
     SortedBest(Box<Sorted>),
     Large(Box<Large>),
+    Nth(Box<Nth>),
 }
 
 // Every key has one for each call.
 const _: () = assert!(size_of::<Accumulator>() <= 48);
 
 impl Accumulator {
+    /// Whether more rows would not change its result.
+    pub fn is_settled(&self) -> bool {
+        matches!(self, Self::Nth(nth) if nth.is_settled())
+    }
+
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match self {
@@ -45,6 +52,7 @@ impl Accumulator {
             Self::SlidingBest(queue) => queue.heap_bytes(),
             Self::SortedBest(sorted) => size_of::<Sorted>() + sorted.heap_bytes(),
             Self::Large(large) => large.heap_bytes(),
+            Self::Nth(nth) => nth.heap_bytes(),
             Self::CountDistinct(counts) => counts.heap_bytes(),
             Self::Distinct(both) => size_of_val(&**both) + both.0.heap_bytes() + both.1.heap_bytes(),
         }
@@ -92,6 +100,9 @@ impl Rule {
             }
             (Function::Min | Function::Max, Removal::Any) => Accumulator::SortedBest(Box::default()),
             (Function::Last, _) => Accumulator::Last(0, None),
+            (Function::Nth { place, skips_nulls }, _) => {
+                Accumulator::Nth(Box::new(Nth::new(place, skips_nulls, removal != Removal::Never)))
+            }
             (function, _) => Accumulator::Large(Box::new(Large::new(function, removal))),
         };
         if self.distinct { Accumulator::Distinct(Box::new((Counts::default(), plain))) } else { plain }
@@ -126,6 +137,7 @@ impl Rule {
                     *newest = cell.filter(|_| *rows > 0).map(Value::from);
                 }
             }
+            (Accumulator::Nth(nth), cell) => nth.add(cell, times),
             (_, None) => {}
             (Accumulator::Count(count), _) => *count += times,
             (Accumulator::Sum(count, sum), Some(cell)) => {
@@ -188,7 +200,7 @@ impl Rule {
                     large.merge(part, sign);
                 }
             }
-            Accumulator::SlidingBest(_) => unreachable!("a part never slides"),
+            Accumulator::SlidingBest(_) | Accumulator::Nth(_) => unreachable!("a part never slides, and is no frame"),
         }
     }
 
@@ -203,6 +215,7 @@ impl Rule {
             Accumulator::Count(count) => Some(Cell::Word(int_word(*count))),
             Accumulator::CountDistinct(counts) => Some(Cell::Word(int_word(counts.len() as i64))),
             Accumulator::Last(_, value) => value.as_ref().map(Value::cell),
+            Accumulator::Nth(nth) => nth.value(),
             Accumulator::Best(best) => best.as_ref().map(|best| self.value(best.cell())),
             Accumulator::SlidingBest(queue) => queue.best().map(|best| self.value(best)),
             Accumulator::SortedBest(sorted) => {

@@ -14,6 +14,11 @@ pub enum Function {
     Max,
     /// The newest value, even if it is NULL. Over a frame that ends earlier, this is `LAG`.
     Last,
+    /// The value at a place in a frame, where 1 is the first row and -1 the last.
+    Nth {
+        place: i32,
+        skips_nulls: bool,
+    },
     /// Its argument has been made NULL where it was false.
     CountIf,
     BoolAnd,
@@ -123,7 +128,15 @@ impl Function {
             (Self::Count, _) | (Self::ApproxCountDistinct, [_, ..]) | (Self::CountIf, [DataType::Boolean]) => {
                 DataType::Int64
             }
-            (Self::Min | Self::Max | Self::Last | Self::Mode | Self::Percentile(Percentile::Discrete, _), [value])
+            (
+                Self::Min
+                | Self::Max
+                | Self::Last
+                | Self::Nth { .. }
+                | Self::Mode
+                | Self::Percentile(Percentile::Discrete, _),
+                [value],
+            )
             | (Self::BoolAnd | Self::BoolOr, [value @ DataType::Boolean])
             | (Self::ArgMin | Self::ArgMax, [value, _])
             | (Self::InOrder(Pick::First | Pick::Last, _), [value, ..])
@@ -150,6 +163,6 @@ impl Function {
 
     /// Whether the order of rows within an instant can change the result.
     pub fn is_ordered(self) -> bool {
-        matches!(self, Self::Last | Self::InOrder(_, Order { of_frame: true, .. }))
+        matches!(self, Self::Last | Self::Nth { .. } | Self::InOrder(_, Order { of_frame: true, .. }))
     }
 }

@@ -12,6 +12,7 @@ mod function;
 mod large;
 mod mode;
 mod moments;
+mod nth;
 mod number;
 mod percentile;
 mod sketch;

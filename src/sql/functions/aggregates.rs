@@ -53,13 +53,46 @@ pub const AGGREGATES: [(&str, Function); 35] = [
     ("listagg", Function::InOrder(Pick::Text(Separator::COMMA), Order::ASCENDING)),
     ("string_agg", Function::InOrder(Pick::Text(Separator::COMMA), Order::ASCENDING)),
 ];
-pub const WINDOW_FUNCTIONS: [(&str, WindowFunction); 2] =
-    [("lag", WindowFunction::Lag), ("row_number", WindowFunction::RowNumber)];
+pub const WINDOW_FUNCTIONS: [(&str, WindowFunction); 11] = [
+    ("lag", WindowFunction::Lag),
+    ("lead", WindowFunction::Lead),
+    ("first_value", WindowFunction::FirstValue),
+    ("last_value", WindowFunction::LastValue),
+    ("nth_value", WindowFunction::NthValue),
+    ("row_number", WindowFunction::RowNumber),
+    ("rank", WindowFunction::Rank),
+    ("dense_rank", WindowFunction::DenseRank),
+    ("percent_rank", WindowFunction::PercentRank),
+    ("cume_dist", WindowFunction::CumeDist),
+    ("ntile", WindowFunction::Ntile),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WindowFunction {
     Lag,
+    Lead,
+    FirstValue,
+    LastValue,
+    NthValue,
     RowNumber,
+    Rank,
+    DenseRank,
+    PercentRank,
+    CumeDist,
+    Ntile,
+}
+
+impl WindowFunction {
+    /// As a user writes them.
+    fn parameters(self) -> &'static str {
+        match self {
+            Self::Lag | Self::Lead => "value [, rows [, default]]",
+            Self::FirstValue | Self::LastValue => "value",
+            Self::NthValue => "value, place",
+            Self::Ntile => "tiles",
+            Self::RowNumber | Self::Rank | Self::DenseRank | Self::PercentRank | Self::CumeDist => "",
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -91,7 +124,7 @@ pub fn aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
 
 pub fn window_function(name: &str) -> Option<Arc<WindowUDF>> {
     let mut declared = declared(&WINDOW_FUNCTIONS, name)?;
-    if declared.function == WindowFunction::RowNumber {
+    if declared.function.parameters().is_empty() {
         declared.signature = Signature::nullary(Volatility::Immutable);
     }
     Some(Arc::new(declared.into()))
@@ -149,17 +182,23 @@ impl WindowUDFImpl for Declared<WindowFunction> {
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        match &usual(types)[..] {
-            [value] => Ok(vec![value.clone()]),
-            [value, offset] | [value, offset, _] if offset.is_integer() => {
+        use WindowFunction::{FirstValue, Lag, LastValue, Lead, NthValue, Ntile};
+        match (self.function, &usual(types)[..]) {
+            (Lag | Lead | FirstValue | LastValue, [value]) => Ok(vec![value.clone()]),
+            (Ntile, [tiles]) if tiles.is_integer() => Ok(vec![DataType::Int64]),
+            (Lag | Lead | NthValue, [value, rows]) | (Lag | Lead, [value, rows, _]) if rows.is_integer() => {
                 Ok([value, &DataType::Int64, value][..types.len()].iter().copied().cloned().collect())
             }
-            _ => plan_err!("write {}(value [, rows [, default]])", self.name.to_uppercase()),
+            _ => plan_err!("write {}({})", self.title(), self.function.parameters()),
         }
     }
 
     fn field(&self, arguments: WindowUDFFieldArgs) -> Result<FieldRef> {
-        let data_type = arguments.get_input_field(0).map_or(DataType::Int64, |value| value.data_type().clone());
+        let data_type = match (self.function, arguments.get_input_field(0)) {
+            (WindowFunction::PercentRank | WindowFunction::CumeDist, _) => DataType::Float64,
+            (WindowFunction::Ntile, _) | (_, None) => DataType::Int64,
+            (_, Some(value)) => value.data_type().clone(),
+        };
         Ok(Field::new(arguments.name(), data_type, true).into())
     }
 

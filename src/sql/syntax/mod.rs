@@ -1,5 +1,6 @@
 //! The statements of a job file. Queries and expressions stay tokens here, for DataFusion to plan.
 
+pub mod exclusion;
 pub mod spelling;
 pub mod tokens;
 pub mod types;

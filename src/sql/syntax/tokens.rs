@@ -58,6 +58,9 @@ pub fn prepare(tokens: &[TokenWithSpan], variables: &Variables) -> Result<Vec<To
             _ => (Some(first.token.clone()), 1),
         };
         prepared.extend(token.map(|token| TokenWithSpan::new(token, first.span)));
+        if first.token == Token::RParen {
+            super::exclusion::rewrite(&mut prepared)?;
+        }
         at += consumed;
     }
     Ok(prepared)

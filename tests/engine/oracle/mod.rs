@@ -1,7 +1,9 @@
 //! Random jobs on random events, run and replayed in random ways, against a naive oracle.
 
 mod aggregates;
+mod features;
 mod naive;
+mod over;
 mod trial;
 mod updating;
 
@@ -14,7 +16,7 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
 use crate::support::{Cell, Row, difference, seeded};
-use naive::{Aggregate, COLUMNS, Call, Feature, Frame, Function, G, K, N, S, SortKey, TS, Tumble, V, pick};
+use naive::{Aggregate, COLUMNS, Function, G, K, N, S, SortKey, TS, Tumble, V, pick};
 use trial::{Trial, trial};
 
 fn nullable(cell: impl Strategy<Value = Cell>) -> impl Strategy<Value = Cell> {
@@ -75,33 +77,6 @@ fn keys() -> impl Strategy<Value = Vec<usize>> {
     prop_oneof![Just(vec![K]), subsequence(vec![K, G], 0..=2)]
 }
 
-/// `reach` is the longest frame, in seconds or rows.
-fn feature(reach: i64) -> impl Strategy<Value = Feature> {
-    let bounds = move || {
-        let end = prop_oneof![4 => Just(0), 2 => 1..4i64, 1 => 0..reach];
-        (option::weighted(0.8, prop_oneof![0..4i64, 0..reach]), end)
-            .prop_map(|(length, end)| (length.map(|length| end + length), end))
-    };
-    let frame = prop_oneof![
-        4 => bounds().prop_map(|(start, end)| Frame::Seconds { start, end }),
-        3 => bounds().prop_map(|(start, end)| Frame::Rows { start, end }),
-        1 => Just(Frame::Default),
-    ];
-    let call = prop_oneof![
-        8 => (aggregate(), frame).prop_map(|(aggregate, frame)| Call::Aggregate(aggregate, frame)),
-        2 => (select(&[V, N, S][..]), prop_oneof![0..4usize, 0..reach as usize], any::<bool>())
-            .prop_map(|(column, rows, default)| Call::Lag { column, rows, default }),
-        1 => Just(Call::RowNumber),
-    ];
-    let order = (subsequence(vec![V, N, S], 0..=2).prop_shuffle(), any::<[(bool, bool); 2]>());
-    (call, keys(), order).prop_map(|(call, keys, (columns, options))| {
-        let key = |(column, (descending, nulls_first))| SortKey { column, descending, nulls_first };
-        // A range of time is ordered by the time alone.
-        let is_ordered = !matches!(call, Call::Aggregate(_, Frame::Seconds { .. }));
-        Feature { call, keys, order: columns.into_iter().zip(options).map(key).filter(|_| is_ordered).collect() }
-    })
-}
-
 fn tumble() -> impl Strategy<Value = Tumble> {
     (1..40i64, prop_oneof![Just(0), 1..60i64]).prop_map(|(size, offset)| Tumble { size, offset })
 }
@@ -120,39 +95,6 @@ fn result(trial: &Trial, events: &[Row], views: &str, query: &str) -> Result<Vec
         trial.results(events, views, query).map_err(|error| TestCaseError::fail(format!("{query}: {error:#}")))?;
     same(&format!("run against replay of {query}"), &live, &replayed)?;
     Ok(live)
-}
-
-fn check_features(trial: &Trial, events: &[Row], features: &[Feature]) -> Result<(), TestCaseError> {
-    let query = format!("SELECT {}, {} FROM events", COLUMNS.join(", "), named(features.iter().map(Feature::sql)));
-    let rows = result(trial, events, "", &query)?;
-    // One feature at a time, since nothing says which of two equal rows is first in each ordering.
-    features.iter().enumerate().try_for_each(|(index, feature)| {
-        let found =
-            rows.iter().map(|row| pick(row, &[K, G, V, N, S, TS, COLUMNS.len() + index])).sorted().collect_vec();
-        same(&feature.sql(), &found, &feature.of(events))
-    })
-}
-
-proptest! {
-    #![proptest_config(seeded(128))]
-
-    #[test]
-    fn over_features_match_the_oracle(
-        events in events(1..120, 0.4), features in vec(feature(30), 1..7), trial in trial(25),
-    ) {
-        check_features(&trial, &events, &features)?;
-    }
-}
-
-proptest! {
-    #![proptest_config(seeded(12))]
-
-    #[test]
-    fn long_frames_of_a_hot_key_match_the_oracle(
-        events in events(700..900, 0.95), features in vec(feature(600), 3..6), trial in trial(120),
-    ) {
-        check_features(&trial, &events, &features)?;
-    }
 }
 
 proptest! {

@@ -1,4 +1,4 @@
-//! Features as SQL, and what they mean: every frame worked out afresh, sharing no code with the engine.
+//! Aggregates and windows as SQL, and what they mean, sharing no code with the engine.
 
 use std::cmp::Ordering;
 
@@ -89,28 +89,6 @@ impl Aggregate {
     }
 }
 
-/// Distances back from the current row. No `start` is unbounded.
-#[derive(Clone, Copy, Debug)]
-pub enum Frame {
-    Seconds {
-        start: Option<i64>,
-        end: i64,
-    },
-    Rows {
-        start: Option<i64>,
-        end: i64,
-    },
-    /// None is written: all rows up to the current one's last peer.
-    Default,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Call {
-    Aggregate(Aggregate, Frame),
-    Lag { column: usize, rows: usize, default: bool },
-    RowNumber,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct SortKey {
     pub column: usize,
@@ -126,95 +104,12 @@ impl SortKey {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Feature {
-    pub call: Call,
-    pub keys: Vec<usize>,
-    /// After the event time.
-    pub order: Vec<SortKey>,
-}
-
-fn lag_default(column: usize) -> (&'static str, Cell) {
-    match column {
-        V => ("CAST(0.5 AS DOUBLE)", Cell::float(0.5)),
-        G | N => ("-7", Cell::Int(-7)),
-        _ => ("'none'", Cell::text("none")),
-    }
-}
-
 pub fn pick(row: &Row, columns: &[usize]) -> Row {
     columns.iter().map(|&column| row[column].clone()).collect()
 }
 
 pub fn time(row: &Row) -> i64 {
     row[TS].as_int().unwrap()
-}
-
-impl Feature {
-    pub fn sql(&self) -> String {
-        let between = |start: Option<i64>, end, distance: fn(i64) -> String| {
-            let end = if end == 0 { "CURRENT ROW".into() } else { distance(end) + " PRECEDING" };
-            format!("BETWEEN {} PRECEDING AND {end}", start.map_or("UNBOUNDED".into(), distance))
-        };
-        let frame = match self.call {
-            Call::Aggregate(_, Frame::Seconds { start, end }) => {
-                format!("RANGE {}", between(start, end, |seconds| format!("INTERVAL '{seconds}' SECOND")))
-            }
-            Call::Aggregate(_, Frame::Rows { start, end }) => {
-                format!("ROWS {}", between(start, end, |rows| rows.to_string()))
-            }
-            _ => String::new(),
-        };
-        let call = match self.call {
-            Call::Aggregate(aggregate, _) => aggregate.sql(),
-            Call::Lag { column, rows, default: false } => format!("LAG({}, {rows})", COLUMNS[column]),
-            Call::Lag { column, rows, .. } => format!("LAG({}, {rows}, {})", COLUMNS[column], lag_default(column).0),
-            Call::RowNumber => "ROW_NUMBER()".into(),
-        };
-        let keys = self.keys.iter().map(|&key| COLUMNS[key]).join(", ");
-        let partition = if keys.is_empty() { keys } else { format!("PARTITION BY {keys}") };
-        let further = self.order.iter().map(|key| {
-            let direction = if key.descending { "DESC" } else { "ASC" };
-            format!(", {} {direction} NULLS {}", COLUMNS[key.column], if key.nulls_first { "FIRST" } else { "LAST" })
-        });
-        format!("{call} OVER ({partition} ORDER BY ts{} {frame})", further.format(""))
-    }
-
-    /// Each event followed by its value, sorted.
-    pub fn of(&self, events: &[Row]) -> Vec<Row> {
-        let by_keys = |left: &Row, right: &Row| {
-            self.order.iter().fold(time(left).cmp(&time(right)), |so_far, key| so_far.then(key.compare(left, right)))
-        };
-        let mut results = Vec::new();
-        for mut rows in events.iter().into_group_map_by(|row| pick(row, &self.keys)).into_values() {
-            rows.sort_by(|left, right| by_keys(left, right).then(left.cmp(right)));
-            for (at, row) in rows.iter().enumerate() {
-                let in_frame = |frame, place: usize| {
-                    let (back, start, end) = match frame {
-                        Frame::Seconds { start, end } => {
-                            (time(row) - time(rows[place]), start.map(|start| start * 1000), end * 1000)
-                        }
-                        Frame::Rows { start, end } => (at as i64 - place as i64, start, end),
-                        Frame::Default => return by_keys(rows[place], row).is_le(),
-                    };
-                    back >= end && start.is_none_or(|start| back <= start)
-                };
-                let value = match self.call {
-                    Call::Aggregate(aggregate, frame) => aggregate.of(&(0..rows.len())
-                        .filter(|&place| in_frame(frame, place))
-                        .map(|place| rows[place])
-                        .collect_vec()),
-                    Call::Lag { column, rows: back, .. } if back <= at => rows[at - back][column].clone(),
-                    Call::Lag { column, default: true, .. } => lag_default(column).1,
-                    Call::Lag { .. } => Cell::Null,
-                    Call::RowNumber => Cell::Int(at as i64 + 1),
-                };
-                results.push([&row[..], &[value]].concat());
-            }
-        }
-        results.sort();
-        results
-    }
 }
 
 /// In seconds.
