@@ -15,7 +15,7 @@ use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
 use datafusion_optimizer::Analyzer;
 use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
-use datafusion_sql::sqlparser::ast::{self, SelectItem, SetExpr, Spanned, Visit, Visitor};
+use datafusion_sql::sqlparser::ast::{self, SelectItem, SetExpr, Spanned, Visit, VisitMut, Visitor};
 use datafusion_sql::sqlparser::parser::Parser;
 use datafusion_sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use samestream_connectors::options::Variables;
@@ -24,6 +24,7 @@ use super::error::{Problem, Result, did_you_mean};
 use super::functions::Scalars;
 use super::functions::aggregates::{self, AGGREGATES, CountRows, WINDOW_FUNCTIONS};
 use super::functions::clauses::Variants;
+use super::functions::group_windows::{GroupBound, GroupWindows};
 use super::functions::windows::{WINDOW_COLUMNS, WindowTables};
 use super::scalar::Compiler;
 use super::syntax::spelling::Spellings;
@@ -110,6 +111,7 @@ impl Catalog {
             }
         }
         let mut query = self.parse(spellings.apply(&written), |parser| Ok(parser.parse_query()?))?;
+        let _ = VisitMut::visit(&mut query, &mut GroupWindows);
         let mut aliases = BTreeMap::new();
         if let SetExpr::Select(select) = &mut *query.body {
             for item in &mut select.projection {
@@ -185,7 +187,10 @@ impl Visitor for Checks<'_> {
         let known: Vec<_> =
             scalars.names().chain(ours).chain(["tumble", "hop", "cumulate", "session", "descriptor"]).collect();
         let unknown = || format!("there is no function `{}`{}", call.name, did_you_mean(&name, known.iter().copied()));
-        match scalars.hidden_input(&name).or_else(|| (!known.contains(&name.as_str())).then(unknown)) {
+        match scalars
+            .hidden_input(&name)
+            .or_else(|| (!known.contains(&name.as_str()) && GroupBound::named(&name).is_none()).then(unknown))
+        {
             Some(message) => ControlFlow::Break(Problem::at(call.name.span().start, message)),
             None => ControlFlow::Continue(()),
         }
@@ -238,7 +243,7 @@ impl ContextProvider for Catalog {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.scalars.get(name)
+        self.scalars.get(name).or_else(|| GroupBound::named(name))
     }
 
     fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {

@@ -11,3 +11,4 @@ mod s3;
 mod state;
 mod support;
 mod updating;
+mod windows;

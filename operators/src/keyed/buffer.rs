@@ -65,7 +65,7 @@ fn own_bytes(column: &ArrayRef) -> usize {
     }
 }
 
-pub(super) struct TimeBuffer {
+pub(crate) struct TimeBuffer {
     schema: SchemaRef,
     time: usize,
     space: Space,

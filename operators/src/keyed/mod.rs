@@ -18,7 +18,7 @@ use samestream_state::{KEY_GROUPS, KeyGroup, KeyState, Pages};
 use crate::packed::Layout;
 use crate::time::{END, START, Time};
 use crate::{Flow, Operator, Resources, SetAside};
-use buffer::TimeBuffer;
+pub(crate) use buffer::TimeBuffer;
 use exchange::Parcel;
 pub(crate) use group::Arrival;
 pub(crate) use output::{Output, Shape};

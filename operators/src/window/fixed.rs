@@ -1,4 +1,4 @@
-//! Tumbling, cumulating and hopping windows.
+//! Aggregates of tumbling, cumulating and hopping windows.
 //!
 //! A key's rows come in time order, so it needs accumulators only for the window that ends next.
 //! Where windows overlap, rows are first gathered in slices, each added to that total once and
@@ -15,6 +15,9 @@ use crate::aggregate::{self, Accumulator, Removal};
 use crate::keyed::{Output, PerKey, Turn};
 use crate::time::{MILLISECOND, Time};
 
+/// A key with more windows due is woken again, so that a leap of the watermark takes bounded memory.
+const WINDOWS_PER_WAKE: usize = 64;
+
 pub(super) struct Fixed {
     pub grid: Grid,
     pub results: Results,
@@ -25,59 +28,95 @@ pub(super) struct Open {
     /// The ends, on the grid's clock, of the first and last windows with rows.
     next_end: i64,
     last_end: i64,
+    /// Rows before this instant are in the same windows as the newest one.
+    until: Time,
     total: Box<[Accumulator]>,
-    slices: VecDeque<Slice>,
-    /// How many slices are in the total, and their size.
-    merged: usize,
-    merged_bytes: usize,
+    slices: Option<Box<Slices>>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Slice {
-    last_end: i64,
-    accumulators: Box<[Accumulator]>,
-    bytes: usize,
+#[derive(Default, Serialize, Deserialize)]
+struct Slices {
+    /// The end of the last window of each.
+    last_ends: VecDeque<i64>,
+    /// Slice after slice.
+    accumulators: VecDeque<Accumulator>,
+    /// How many of the accumulators are in the total.
+    merged: usize,
+    /// What each of those slices held on the heap when it was merged, and their sum.
+    sizes: VecDeque<usize>,
+    merged_bytes: usize,
 }
 
 impl KeyState for Open {
     fn heap_bytes(&self) -> usize {
-        let unmerged = self.slices.range(self.merged..).map(|slice| aggregate::heap_bytes(&slice.accumulators));
-        aggregate::heap_bytes(&self.total)
-            + size_of::<Slice>() * self.slices.capacity()
-            + self.merged_bytes
-            + unmerged.sum::<usize>()
+        let of_slices = |slices: &Slices| {
+            size_of::<Slices>()
+                + 8 * (slices.last_ends.capacity() + slices.sizes.capacity())
+                + size_of::<Accumulator>() * slices.accumulators.capacity()
+                + slices.merged_bytes
+                + slices.accumulators.range(slices.merged..).map(Accumulator::heap_bytes).sum::<usize>()
+        };
+        aggregate::heap_bytes(&self.total) + self.slices.as_deref().map_or(0, of_slices)
     }
 }
 
 impl Fixed {
-    fn merge(&self, total: &mut [Accumulator], slice: &Slice, sign: i64) {
-        for ((aggregate, accumulator), part) in self.results.aggregates.iter().zip(total).zip(&slice.accumulators) {
-            aggregate.merge(accumulator, part, sign);
+    fn merge_new(&self, slices: &mut Slices, total: &mut [Accumulator]) {
+        while slices.sizes.len() < slices.last_ends.len() {
+            let (parts, mut bytes) = (slices.accumulators.range(slices.merged..), 0);
+            for ((aggregate, accumulator), part) in self.results.aggregates.iter().zip(&mut *total).zip(parts) {
+                aggregate.merge(accumulator, part, 1);
+                bytes += part.heap_bytes();
+            }
+            slices.merged += total.len();
+            slices.sizes.push_back(bytes);
+            slices.merged_bytes += bytes;
         }
     }
 
-    /// Emits the windows that end by `time`.
+    fn drop_before(&self, end: i64, slices: &mut Slices, total: &mut [Accumulator]) {
+        while slices.last_ends.pop_front_if(|last_end| *last_end < end).is_some() {
+            let parts = slices.accumulators.drain(..total.len());
+            for ((aggregate, accumulator), part) in self.results.aggregates.iter().zip(&mut *total).zip(parts) {
+                aggregate.merge(accumulator, &part, -1);
+            }
+            slices.merged -= total.len();
+            slices.merged_bytes -= slices.sizes.pop_front().unwrap_or(0);
+        }
+    }
+
+    /// Emits the next window if it ends by `time`.
     #[inline]
-    fn close(&self, state: &mut Option<Open>, time: Time, key: &[u64], out: &mut Output) {
-        while let Some(open) = state
-            && self.grid.instant(open.next_end) <= time
-        {
-            for slice in open.slices.range_mut(open.merged..) {
-                self.merge(&mut open.total, slice, 1);
-                slice.bytes = aggregate::heap_bytes(&slice.accumulators);
-                open.merged_bytes += slice.bytes;
-            }
-            self.results.emit(key, self.grid.bounds(open.next_end), &mut open.total, out);
-            if open.next_end >= open.last_end {
-                *state = None;
-                return;
-            }
-            while let Some(slice) = open.slices.pop_front_if(|slice| slice.last_end <= open.next_end) {
-                self.merge(&mut open.total, &slice, -1);
-                open.merged_bytes -= slice.bytes;
-            }
-            open.merged = open.slices.len();
-            open.next_end += self.grid.stride();
+    fn close(&self, state: &mut Option<Open>, time: Time, key: &[u64], out: &mut Output) -> bool {
+        let Some(open) = state.as_mut().filter(|open| self.grid.instant(open.next_end) <= time) else { return false };
+        if let Some(slices) = &mut open.slices {
+            self.merge_new(slices, &mut open.total);
+        }
+        self.results.emit(key, self.grid.bounds(open.next_end), &mut open.total, out);
+        open.next_end = self.grid.following(open.next_end);
+        if open.next_end > open.last_end {
+            *state = None;
+        } else if let Some(slices) = &mut open.slices {
+            self.drop_before(open.next_end, slices, &mut open.total);
+        }
+        true
+    }
+
+    /// Makes ready for rows from `time` on, unless that is between two windows.
+    fn begin_slice(&self, state: &mut Option<Open>, time: Time) {
+        let Some(span) = self.grid.span(time) else { return };
+        let overlaps = self.grid.overlaps();
+        let open = state.get_or_insert_with(|| Open {
+            next_end: span.first_end,
+            last_end: span.last_end,
+            until: span.until,
+            total: self.results.empty(if overlaps { Removal::OldestFirst } else { Removal::Never }).collect(),
+            slices: overlaps.then(Box::default),
+        });
+        (open.last_end, open.until) = (span.last_end, span.until);
+        if let Some(slices) = &mut open.slices {
+            slices.last_ends.push_back(span.last_end);
+            slices.accumulators.extend(self.results.empty(Removal::Never));
         }
     }
 }
@@ -86,34 +125,27 @@ impl PerKey for Fixed {
     type State = Open;
 
     fn update(&self, state: &mut Option<Open>, turn: Turn, out: &mut Output) -> Result<Option<Time>> {
-        let overlaps = self.grid.overlaps();
-        for arrival in turn.rows {
-            self.close(state, arrival.time, turn.key, out);
-            if let Some(open) = state.as_mut().filter(|_| self.grid.slide == self.grid.size) {
-                self.results.add(&mut open.total, arrival.row);
+        let mut rows = turn.rows;
+        while let Some(first) = rows.first() {
+            if state.as_ref().is_none_or(|open| open.until <= first.time) {
+                while self.close(state, first.time, turn.key, out) {}
+                self.begin_slice(state, first.time);
+            }
+            let Some(open) = state else {
+                rows = &rows[1..];
                 continue;
+            };
+            let run;
+            (run, rows) = rows.split_at(1 + rows[1..].iter().take_while(|row| row.time < open.until).count());
+            match &mut open.slices {
+                Some(slices) => {
+                    let newest = slices.accumulators.len() - open.total.len();
+                    self.results.add(slices.accumulators.range_mut(newest..), run);
+                }
+                None => self.results.add(&mut open.total, run),
             }
-            let Some(span) = self.grid.span(arrival.time) else { continue };
-            let open = state.get_or_insert_with(|| Open {
-                next_end: span.first_end,
-                last_end: span.last_end,
-                total: self.results.empty(if overlaps { Removal::OldestFirst } else { Removal::Never }),
-                slices: VecDeque::new(),
-                merged: 0,
-                merged_bytes: 0,
-            });
-            if overlaps && (open.merged == open.slices.len() || open.last_end != span.last_end) {
-                open.slices.push_back(Slice {
-                    last_end: span.last_end,
-                    accumulators: self.results.empty(Removal::Never),
-                    bytes: 0,
-                });
-            }
-            open.last_end = span.last_end;
-            self.results
-                .add(open.slices.back_mut().map_or(&mut open.total, |slice| &mut slice.accumulators), arrival.row);
         }
-        self.close(state, turn.watermark, turn.key, out);
+        (0..WINDOWS_PER_WAKE).all(|_| self.close(state, turn.watermark, turn.key, out));
         Ok(state.as_ref().map(|open| self.grid.instant(open.next_end)))
     }
 

@@ -23,6 +23,8 @@ pub struct Grid {
 pub struct Span {
     pub first_end: i64,
     pub last_end: i64,
+    /// Later rows are in the same windows until this instant.
+    pub(super) until: Time,
 }
 
 impl Grid {
@@ -31,8 +33,19 @@ impl Grid {
     }
 
     /// From one window's end to the next one's.
-    pub fn stride(&self) -> i64 {
-        self.slide.min(self.step).max(if self.slide > self.size { self.slide } else { 0 })
+    fn stride(&self) -> i64 {
+        if self.step < self.size { self.step } else { self.slide }
+    }
+
+    /// The most windows that hold one row.
+    pub fn windows_per_row(&self) -> i64 {
+        (self.size - 1) / self.stride() + 1
+    }
+
+    /// The next end that is a later instant: those in an hour that the clock skips are all one.
+    #[inline]
+    pub(super) fn following(&self, end: i64) -> i64 {
+        if self.zone.is_none() { end + self.stride() } else { self.end_after(self.instant(end)) }
     }
 
     /// The first end after `time`, on the grid's clock.
@@ -52,8 +65,9 @@ impl Grid {
         while self.instant(last_start + self.slide) <= time {
             last_start += self.slide;
         }
-        let span = Span { first_end: self.end_after(time), last_end: last_start + self.size };
-        (span.first_end <= span.last_end).then_some(span)
+        let (first_end, last_end) = (self.end_after(time), last_start + self.size);
+        let until = self.instant(first_end.min(last_start + self.slide));
+        (first_end <= last_end).then_some(Span { first_end, last_end, until })
     }
 
     /// The start and end, as instants, of the window with this end on the grid's clock.
@@ -66,10 +80,11 @@ impl Grid {
         (self.instant(start), self.instant(end))
     }
 
-    /// Short windows keep their length when clocks change, and long ones their local boundaries.
+    /// When clocks change, windows that start hourly or oftener keep their length, and others their
+    /// local boundaries.
     fn zone_offset(&self, time: Time) -> i64 {
         const STANDARD: Time = 1_577_836_800 * SECOND;
-        let at = DateTime::from_timestamp_micros(if self.slide.max(self.size) <= HOUR { STANDARD } else { time });
+        let at = DateTime::from_timestamp_micros(if self.slide <= HOUR { STANDARD } else { time });
         let offset = self.zone.zip(at).map(|(zone, at)| zone.offset_from_utc_datetime(&at.naive_utc()).fix());
         offset.map_or(0, |offset| i64::from(offset.local_minus_utc()) * SECOND)
     }

@@ -1,15 +1,17 @@
-//! Aggregates over windows of event time: one result for each key and window that has rows, once
-//! the watermark reaches the window's end.
+//! Windows of event time. An aggregate gives one result for each key and window that has rows, once
+//! the watermark reaches the window's end. A window table gives each row once for each of its windows.
 
 mod fixed;
 mod grid;
+mod session;
+mod spread;
 
 use anyhow::Result;
 use arrow::datatypes::SchemaRef;
 
 use crate::aggregate::{Accumulator, Aggregate, Call, Removal};
-use crate::keyed::{Keyed, KeyedInput, Output, Shape, Wanted};
-use crate::packed::{Layout, int_word};
+use crate::keyed::{Arrival, Keyed, KeyedInput, Output, Shape, Wanted};
+use crate::packed::{Layout, RowWriter, int_word};
 use crate::time::{MILLISECOND, Time, tick_of};
 use crate::{Blueprint, Operator, Resources};
 pub use grid::Grid;
@@ -17,10 +19,19 @@ pub use grid::Grid;
 /// `window_start`, `window_end` and `window_time`.
 const BOUNDS: usize = 3;
 
+#[derive(Clone, Copy)]
+pub enum Windows {
+    Fixed(Grid),
+    /// A key's rows, until a pause of more than `gap`.
+    Sessions {
+        gap: i64,
+    },
+}
+
 #[derive(Clone)]
 pub struct WindowAggregate {
     pub input: KeyedInput,
-    pub grid: Grid,
+    pub windows: Windows,
     pub calls: Vec<Call>,
     /// The keys; the window's start, end and last millisecond; then one column for each call.
     pub schema: SchemaRef,
@@ -32,41 +43,99 @@ impl Blueprint for WindowAggregate {
         let mut wanted = Wanted::default();
         let results = Results {
             aggregates: Aggregate::bind(self.calls.iter().zip(BOUNDS..), &self.input, &mut wanted, &shape),
-            layout: shape.computed(),
-            tick: self.input.time.and_then(|time| tick_of(self.input.data_type(time))).unwrap_or(1),
+            bounds: Bounds::new(&self.input, &shape),
         };
         let inputs = vec![(self.input.clone(), wanted)];
-        Keyed::start(id, resources, inputs, shape, fixed::Fixed { grid: self.grid, results })
+        match self.windows {
+            Windows::Fixed(grid) => Keyed::start(id, resources, inputs, shape, fixed::Fixed { grid, results }),
+            Windows::Sessions { gap } => {
+                Keyed::start(id, resources, inputs, shape, session::Sessions { gap, contents: results })
+            }
+        }
+    }
+}
+
+/// Rows of fixed windows keep their event time. Those of a session leave when it ends, with its last
+/// millisecond as theirs.
+#[derive(Clone)]
+pub struct WindowTable {
+    /// Only sessions have keys.
+    pub input: KeyedInput,
+    pub windows: Windows,
+    /// The input's columns, then the window's start, end and last millisecond.
+    pub schema: SchemaRef,
+}
+
+impl Blueprint for WindowTable {
+    fn start(&self, id: u64, resources: &Resources) -> Result<Box<dyn Operator>> {
+        let gap = match self.windows {
+            Windows::Fixed(grid) => return spread::Spread::start(self, grid, id, resources),
+            Windows::Sessions { gap } => gap,
+        };
+        let mut wanted = Wanted::default();
+        for (column, field) in self.input.schema.fields().iter().enumerate() {
+            wanted.add(column, field.data_type());
+        }
+        let shape = Shape::rows(self.schema.clone(), vec![wanted.layout()]);
+        let sessions = session::Sessions { gap, contents: Bounds::new(&self.input, &shape) };
+        Keyed::start(id, resources, vec![(self.input.clone(), wanted)], shape, sessions)
+    }
+}
+
+fn tick(input: &KeyedInput) -> i64 {
+    input.time.and_then(|time| tick_of(input.data_type(time))).unwrap_or(1)
+}
+
+/// The window columns, in the time column's unit.
+#[inline]
+pub fn window_ticks((start, end): (Time, Time), tick: i64) -> [i64; BOUNDS] {
+    // Dividing by a constant is far faster.
+    [start, end, end - MILLISECOND].map(|time| if tick == 1 { time } else { time.div_euclid(MILLISECOND) })
+}
+
+/// Starts results with their window's columns.
+struct Bounds {
+    layout: Layout,
+    tick: i64,
+}
+
+impl Bounds {
+    fn new(input: &KeyedInput, shape: &Shape) -> Self {
+        Self { layout: shape.computed(), tick: tick(input) }
+    }
+
+    #[inline]
+    fn emit<'a>(&self, first: &[u64], window: (Time, Time), out: &'a mut Output) -> RowWriter<'a> {
+        let mut row = out.emit(&[first], &self.layout);
+        for (column, ticks) in window_ticks(window, self.tick).into_iter().enumerate() {
+            row.set_word(self.layout.slot(column), int_word(ticks));
+        }
+        row
     }
 }
 
 struct Results {
     aggregates: Vec<Aggregate>,
-    layout: Layout,
-    tick: i64,
+    bounds: Bounds,
 }
 
 impl Results {
-    fn empty(&self, removal: Removal) -> Box<[Accumulator]> {
-        self.aggregates.iter().map(|aggregate| aggregate.empty(removal)).collect()
+    fn empty(&self, removal: Removal) -> impl Iterator<Item = Accumulator> {
+        self.aggregates.iter().map(move |aggregate| aggregate.empty(removal))
     }
 
+    /// One function at a time, so that each loop takes the same branches throughout.
     #[inline]
-    fn add(&self, accumulators: &mut [Accumulator], row: &[u64]) {
-        self.aggregates
-            .iter()
-            .zip(accumulators)
-            .for_each(|(aggregate, accumulator)| aggregate.add(accumulator, row, 1));
+    fn add<'a>(&self, accumulators: impl IntoIterator<Item = &'a mut Accumulator>, rows: &[Arrival]) {
+        for (aggregate, accumulator) in self.aggregates.iter().zip(accumulators) {
+            rows.iter().for_each(|arrival| aggregate.add(accumulator, arrival.row, 1));
+        }
     }
 
-    fn emit(&self, key: &[u64], (start, end): (Time, Time), accumulators: &mut [Accumulator], out: &mut Output) {
-        let mut row = out.emit(&[key], &self.layout);
-        for (column, time) in [start, end, end - MILLISECOND].into_iter().enumerate() {
-            row.set_word(self.layout.slot(column), int_word(time.div_euclid(self.tick)));
+    fn emit(&self, key: &[u64], window: (Time, Time), accumulators: &mut [Accumulator], out: &mut Output) {
+        let mut row = self.bounds.emit(key, window, out);
+        for (aggregate, accumulator) in self.aggregates.iter().zip(accumulators) {
+            aggregate.write(accumulator, &mut row);
         }
-        self.aggregates
-            .iter()
-            .zip(accumulators)
-            .for_each(|(aggregate, accumulator)| aggregate.write(accumulator, &mut row));
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod aggregates;
 pub mod clauses;
+pub mod group_windows;
 pub mod windows;
 
 use std::collections::HashMap;

@@ -8,7 +8,7 @@ use samestream_operators::WEIGHT;
 use samestream_operators::updating::{Emission, GroupAggregate};
 
 use super::calls::Written;
-use super::facts::{Facts, Role, Stage};
+use super::facts::{Facts, Role};
 use super::updating::{self, Keeping};
 use super::{Lowering, Needs, Outputs, Stream, calls};
 use crate::graph::Step;
@@ -35,10 +35,7 @@ impl Lowering<'_> {
         if aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
             return Err(Problem::near("GROUP", "GROUPING SETS, ROLLUP and CUBE are not supported: use UNION ALL"));
         }
-        let facts = self.facts(&aggregate.input)?;
-        let is_open =
-            |key| matches!(facts.role(&aggregate.input, key), Role::Window { stage, .. } if stage != Stage::Closed);
-        Ok(aggregate.group_expr.iter().any(is_open))
+        Ok(self.fusion(aggregate)?.is_some())
     }
 
     fn group_keeping(&self, grouping: &Grouping) -> Result<Keeping> {
@@ -55,7 +52,7 @@ impl Lowering<'_> {
     pub(super) fn group(&mut self, grouping: &Grouping, needs: &Needs) -> Result<Stream> {
         let (schema, width, keeping) = (grouping.input.schema(), grouping.keys.len(), self.group_keeping(grouping)?);
         let needed = needs.columns.range(width..).copied().collect_vec();
-        let facts = self.facts(grouping.input)?;
+        let facts = self.order_facts(grouping.input)?;
         let written: Vec<_> = needed
             .iter()
             .map(|&index| Written::grouped(&grouping.aggregates[index - width], grouping.input, &facts))

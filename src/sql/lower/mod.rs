@@ -48,8 +48,8 @@ impl Graph {
     /// Returns the node with the query's result, its column for each of the query's, and its weight.
     pub fn add_query(&mut self, plan: &LogicalPlan, compiler: &Compiler) -> Result<(usize, Vec<usize>, Option<usize>)> {
         let needs = Needs { columns: (0..plan.schema().fields().len()).collect(), time: false, ties: false };
-        let (known_facts, cuts) = Default::default();
-        let stream = Lowering { graph: self, compiler, visits: 0, pushed: None, known_facts, cuts }
+        let (known_facts, cuts, fused) = Default::default();
+        let stream = Lowering { graph: self, compiler, visits: 0, pushed: None, known_facts, cuts, fused }
             .lower_result(plan, &needs)?;
         Ok((stream.node, stream.columns.into_iter().flatten().collect(), stream.weight))
     }
@@ -124,6 +124,8 @@ struct Lowering<'a> {
     known_facts: RefCell<HashMap<*const LogicalPlan, Rc<facts::Facts>>>,
     /// What is wanted of the rankings below the plan in hand.
     cuts: HashMap<*const LogicalPlan, rank::Cut>,
+    /// The window table below the plan in hand, if an aggregate takes its place.
+    fused: Option<*const datafusion_expr::Projection>,
 }
 
 impl Lowering<'_> {
@@ -136,6 +138,7 @@ impl Lowering<'_> {
         match plan {
             LogicalPlan::TableScan(scan) => self.scan(scan, needs),
             LogicalPlan::SubqueryAlias(alias) => self.lower(&alias.input, needs),
+            LogicalPlan::Projection(table) if self.repeats_rows(table) => self.window_table(table, needs),
             LogicalPlan::Projection(projection) => {
                 let mut below = Needs { columns: BTreeSet::new(), ..needs.clone() };
                 below.read(needs.columns.iter().map(|&index| &projection.expr[index]), projection.input.schema())?;

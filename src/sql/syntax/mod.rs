@@ -4,6 +4,7 @@ pub mod exclusion;
 pub mod spelling;
 pub mod tokens;
 pub mod types;
+mod windows;
 
 use arrow::datatypes::DataType;
 use datafusion_sql::sqlparser::ast::Ident;

@@ -45,10 +45,6 @@ pub fn prepare(tokens: &[TokenWithSpan], variables: &Variables) -> Result<Vec<To
             [Token::SingleQuotedString(text), ..] => {
                 (Some(Token::SingleQuotedString(variables.expand(text).map_err(unknown)?)), 1)
             }
-            // TUMBLE(TABLE t, …)
-            [table, Token::Word(_), ..] if is_keyword(table, Keyword::TABLE) && *behind(1) == Token::LParen => {
-                (None, 1)
-            }
             // INTERVAL '365' DAY(3)
             [Token::LParen, Token::Number(..), Token::RParen, ..]
                 if is_keyword(behind(3), Keyword::INTERVAL) && matches!(behind(1), Token::Word(_)) =>
@@ -63,5 +59,5 @@ pub fn prepare(tokens: &[TokenWithSpan], variables: &Variables) -> Result<Vec<To
         }
         at += consumed;
     }
-    Ok(prepared)
+    Ok(super::windows::table_arguments(prepared))
 }

@@ -6,6 +6,7 @@ mod naive;
 mod over;
 mod trial;
 mod updating;
+mod windows;
 
 use std::ops::Range;
 
