@@ -10,6 +10,7 @@ pub mod over;
 mod packed;
 pub mod time;
 pub mod union;
+pub mod unnest;
 pub mod updating;
 pub mod window;
 

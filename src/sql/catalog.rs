@@ -25,6 +25,7 @@ use super::functions::Scalars;
 use super::functions::aggregates::{self, AGGREGATES, CountRows, WINDOW_FUNCTIONS};
 use super::functions::clauses::Variants;
 use super::functions::group_windows::{GroupBound, GroupWindows};
+use super::functions::unnest::Unnests;
 use super::functions::windows::{WINDOW_COLUMNS, WindowTables};
 use super::scalar::Compiler;
 use super::syntax::spelling::Spellings;
@@ -75,7 +76,7 @@ impl Catalog {
                 Arc::new(UnicodeFunctionPlanner),
                 Arc::new(CountRows),
             ],
-            relation_planners: vec![Arc::new(WindowTables)],
+            relation_planners: vec![Arc::new(WindowTables), Arc::new(Unnests)],
         }
     }
 
@@ -112,6 +113,7 @@ impl Catalog {
         }
         let mut query = self.parse(spellings.apply(&written), |parser| Ok(parser.parse_query()?))?;
         let _ = VisitMut::visit(&mut query, &mut GroupWindows);
+        let _ = VisitMut::visit(&mut query, &mut Unnests);
         let mut aliases = BTreeMap::new();
         if let SetExpr::Select(select) = &mut *query.body {
             for item in &mut select.projection {
@@ -184,8 +186,11 @@ impl Visitor for Checks<'_> {
         let ast::Expr::Function(call) = expression else { return ControlFlow::Continue(()) };
         let (name, scalars) = (call.name.to_string().to_lowercase(), &self.catalog.scalars);
         let ours = AGGREGATES.map(|(name, _)| name).into_iter().chain(WINDOW_FUNCTIONS.map(|(name, _)| name));
-        let known: Vec<_> =
-            scalars.names().chain(ours).chain(["tumble", "hop", "cumulate", "session", "descriptor"]).collect();
+        let known: Vec<_> = scalars
+            .names()
+            .chain(ours)
+            .chain(["tumble", "hop", "cumulate", "session", "descriptor", "unnest"])
+            .collect();
         let unknown = || format!("there is no function `{}`{}", call.name, did_you_mean(&name, known.iter().copied()));
         match scalars
             .hidden_input(&name)

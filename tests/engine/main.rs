@@ -10,5 +10,6 @@ mod over;
 mod s3;
 mod state;
 mod support;
+mod unnest;
 mod updating;
 mod windows;

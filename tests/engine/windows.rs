@@ -16,7 +16,8 @@ fn in_berlin(first: &str, window: &str) -> Vec<(i64, i64)> {
          SELECT window_end, window_start, COUNT(*) AS n FROM {window} GROUP BY window_start, window_end"
     ));
     let first = chrono::DateTime::parse_from_rfc3339(first).unwrap();
-    let line = |halves| format!(r#"{{"ts": "{}"}}"#, (first + chrono::Duration::minutes(30 * halves)).to_rfc3339());
+    let line =
+        |halves: i64| format!(r#"{{"ts": "{}"}}"#, (first + chrono::Duration::minutes(30 * halves)).to_rfc3339());
     folder.write("in.jsonl", (0..3 * 48).map(line).join("\n"));
     folder.succeeds("replay job.sql --out out");
     let numbers = folder.rows("out/r").into_iter().map(|row| [0, 1, 2].map(|column| row[column].as_int().unwrap()));

@@ -10,6 +10,7 @@ mod over;
 mod prune;
 mod rank;
 mod union;
+mod unnest;
 mod updating;
 mod window;
 
@@ -177,7 +178,7 @@ impl Lowering<'_> {
             }
             LogicalPlan::Sort(sort) => self.sort(plan, sort, needs),
             LogicalPlan::Limit(limit) => self.limit(limit, needs),
-            LogicalPlan::Unnest(_) => refuse("UNNEST", "UNNEST"),
+            LogicalPlan::Unnest(unnest) => self.unnest(unnest, needs),
             LogicalPlan::Values(values) => self.values(plan, &values.values, needs),
             LogicalPlan::EmptyRelation(empty) => {
                 let row = vec![Expr::default(); empty.schema.fields().len()];

@@ -28,7 +28,6 @@ impl Lowering<'_> {
             timed,
             updating: inputs.iter().any(|facts| facts.updating),
             reference: inputs.iter().all(|facts| facts.reference),
-            ..Facts::default()
         })
     }
 

@@ -66,7 +66,6 @@ impl Keeping {
             timed: self.closes(),
             updating: self.emission == Emission::Weighted,
             reference: self.input.reference,
-            ..Facts::default()
         }
     }
 
