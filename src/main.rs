@@ -5,6 +5,10 @@ mod cli;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// The next step needs again what the last one freed, and the kernel would have to zero it afresh.
+const FREE_MEMORY_KEPT_MS: std::ffi::c_long = 30_000;
+
 fn main() -> std::process::ExitCode {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, FREE_MEMORY_KEPT_MS);
     cli::main()
 }

@@ -9,9 +9,9 @@ use samestream_state::{Pool, Store};
 use super::Settings;
 use crate::graph::Job;
 
-/// For each thread. Larger steps give a key more rows at once, but that gains less than touching
-/// their memory costs.
-const MOST_STEP_ROWS: usize = 320 << 10;
+/// For each thread. Larger steps give a key more rows at once, but beyond this that gains less than
+/// touching their memory costs.
+const MOST_STEP_ROWS: usize = 640 << 10;
 
 const UNKNOWN_MACHINE_BYTES: usize = 2 << 30;
 

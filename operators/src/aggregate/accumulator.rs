@@ -43,6 +43,16 @@ impl Accumulator {
         matches!(self, Self::Nth(nth) if nth.is_settled())
     }
 
+    /// See [`samestream_state::KeyState::touch`].
+    #[inline]
+    pub fn touch(&self) -> usize {
+        match self {
+            Self::SlidingBest(queue) => queue.touch(),
+            Self::CountDistinct(counts) => counts.touch(),
+            _ => 0,
+        }
+    }
+
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match self {

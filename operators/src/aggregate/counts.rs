@@ -40,6 +40,11 @@ impl Counts {
         self.table.iter().map(|(value, count)| (value.cell(), *count))
     }
 
+    #[inline]
+    pub fn touch(&self) -> usize {
+        self.table.iter().take(24).map(|(_, count)| *count as usize).fold(0, usize::wrapping_add)
+    }
+
     pub fn heap_bytes(&self) -> usize {
         self.table.allocation_size() + self.long_bytes
     }

@@ -39,6 +39,11 @@ impl MonotonicQueue {
         self.values.front().map(Value::cell)
     }
 
+    #[inline]
+    pub fn touch(&self) -> usize {
+        [self.values.front(), self.values.back()].into_iter().flatten().map(Value::tag).sum()
+    }
+
     pub fn heap_bytes(&self) -> usize {
         size_of::<Value>() * self.values.capacity() + self.long_bytes
     }

@@ -91,7 +91,7 @@ impl Aggregate {
     }
 
     /// Adds a row, or takes it out again if `times` is negative.
-    #[inline]
+    #[inline(always)]
     pub fn add(&self, accumulator: &mut Accumulator, row: &[u64], times: i64) {
         if let Some(tuple) = &self.rule.tuple {
             return self.rule.add_tuple(tuple, accumulator, row, times);

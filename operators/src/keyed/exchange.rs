@@ -11,7 +11,7 @@ use samestream_state::{KEY_GROUPS, group_of, hash_key, row_words};
 
 use super::Side;
 use crate::BATCH_ROWS;
-use crate::packed::Packer;
+use crate::packed::{Packer, TIME_WORD};
 use crate::time::Times;
 
 /// Joins small batches and cuts large ones: each costs every key group a visit, and is one task.
@@ -54,36 +54,41 @@ pub(super) struct Parcel {
 impl Parcel {
     pub fn pack(index: usize, side: &Side, batch: RecordBatch) -> Result<Self> {
         let rows = batch.num_rows();
-        let key_packer =
-            Packer::new(&side.key_layout, side.input.keys.iter().map(|&column| batch.column(column)))?.with_one_zero();
-        let mut keys = Vec::with_capacity(rows * (side.key_layout.fixed_words() + 2));
-        let mut key_starts = Vec::with_capacity(rows);
-        for row in 0..rows {
-            key_starts.push(keys.len());
-            key_packer.pack(row, &mut keys);
-        }
-        let key = |row: usize| &keys[key_starts[row]..][..row_words(&keys[key_starts[row]..])];
-        let hashes: Vec<_> = (0..rows).map(|row| hash_key(key(row))).collect();
+        let keys = Packer::new(&side.key_layout, side.input.keys.iter().map(|&column| batch.column(column)))?;
+        let keys = keys.with_one_zero().pack(rows);
+        let hashes: Vec<_> = (0..rows).map(|row| hash_key(keys.row(row))).collect();
         let (order, ends) = bucket(hashes.iter().map(|&hash| group_of(hash)), KEY_GROUPS);
 
         let packer =
             Packer::new(&side.row_layout, side.wanted.columns.iter().map(|(column, _)| batch.column(*column)))?;
-        let times = side.input.time.map(|time| Times::of(batch.column(time)));
-        let mut words = Vec::with_capacity(keys.len() + rows * (1 + side.row_layout.fixed_words()));
-        let mut starts = vec![(0, 0)];
+        let (mut row_starts, mut starts, mut at) = (packer.lengths(rows), vec![(0, 0)], 0);
         for (group, end) in ends.into_iter().enumerate() {
             for row in order[starts[group].0 as usize..end as usize].iter().map(|&row| row as usize) {
-                words.push(hashes[row]);
-                words.extend(key(row).iter().copied());
-                packer.pack(row, &mut words).set_time(times.as_ref().map_or(0, |times| times.at(row)));
+                at += 1 + keys.row(row).len();
+                at += std::mem::replace(&mut row_starts[row], at);
             }
-            starts.push((end, words.len()));
+            starts.push((end, at));
         }
+        let mut words = vec![0; at];
+        let times = side.input.time.map(|time| Times::of(batch.column(time)));
+        for (row, &start) in row_starts.iter().enumerate() {
+            let key = keys.row(row);
+            let record = &mut words[start - key.len() - 1..];
+            record[0] = hashes[row];
+            copy_short(&mut record[1..], key);
+            record[1 + key.len() + TIME_WORD] = times.as_ref().map_or(0, |times| times.at(row)) as u64;
+        }
+        packer.scatter(&mut words, &row_starts);
         Ok(Self { side: index, batch, words, order, starts, ties: OnceLock::new() })
     }
 
     pub fn rows(&self) -> usize {
         self.order.len()
+    }
+
+    /// Lets the memory of the packed rows serve the results.
+    pub fn drop_records(&mut self) {
+        self.words = Vec::new();
     }
 
     /// The batch's rows in one group.
@@ -114,6 +119,17 @@ impl Parcel {
         let rows = self.ties.get_or_init(|| encode().map_err(|error| error.to_string()));
         rows.as_ref().map_err(|error| anyhow::anyhow!("cannot order rows of the same instant: {error}"))
     }
+}
+
+/// Most keys have two to four words, for which two overlapping moves beat a call to memcpy.
+#[inline]
+fn copy_short(to: &mut [u64], key: &[u64]) {
+    let (to, last) = (&mut to[..key.len()], key.len().wrapping_sub(2));
+    if last > 2 {
+        return to.copy_from_slice(key);
+    }
+    to[..2].copy_from_slice(&key[..2]);
+    to[last..last + 2].copy_from_slice(&key[last..last + 2]);
 }
 
 /// A stable counting sort: the items' indexes by bucket, and where each bucket ends.

@@ -175,7 +175,14 @@ impl<L: PerKey> Keyed<L> {
             watermark: self.released,
             wake_limit: if wakes { (self.release_rows / 32).max(16) } else { 0 },
         };
-        let run = |(index, group)| step.run(index, group);
+        let answers_rows = self.shape.answers_rows();
+        let run = |(index, group)| {
+            let mut out = step.run(index, group)?;
+            if answers_rows {
+                out.order_answers();
+            }
+            Ok(out)
+        };
         let outputs = if parcels.iter().map(Parcel::rows).sum::<usize>() < PARALLEL_ROWS && !self.keys_remain {
             self.groups.iter_mut().enumerate().map(run).collect()
         } else {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{filter_record_batch, is_null};
 use arrow::datatypes::{DataType, SchemaRef};
+use itertools::Itertools;
 use rayon::prelude::*;
 use samestream_state::row_words;
 
@@ -12,11 +13,13 @@ use super::group::Arrival;
 use crate::packed::{Layout, RowWriter, Slot, unpack};
 use crate::{BATCH_ROWS, SetAside};
 
+const UNANSWERED: usize = usize::MAX;
+
 /// One key group's results in a step.
 #[derive(Default)]
 pub(crate) struct Output {
     words: Vec<u64>,
-    /// Where each result starts; for answers, by the place of their row.
+    /// Where each result starts. For answers, by the place of their row, and at last for each parcel.
     starts: Vec<usize>,
     /// The place of each parcel's first row.
     pub(super) first_places: Vec<u32>,
@@ -28,11 +31,29 @@ impl Output {
     #[inline]
     pub fn answer(&mut self, row: &Arrival, layout: &Layout) -> RowWriter<'_> {
         if self.starts.is_empty() {
-            self.starts.resize(self.rows_in, 0);
+            self.starts.resize(self.rows_in, UNANSWERED);
             self.words.reserve(self.rows_in * layout.fixed_words());
         }
         self.starts[row.place as usize] = self.words.len();
         layout.begin(&mut self.words)
+    }
+
+    /// Puts answers in the order of their rows while they are still in the processor's cache, so
+    /// that a parcel later finds its own side by side.
+    pub(super) fn order_answers(&mut self) {
+        if self.starts.is_empty() {
+            return;
+        }
+        let (mut words, mut starts) = (Vec::with_capacity(self.words.len()), Vec::new());
+        for (first, end) in self.first_places.iter().map(|&place| place as usize).chain([self.rows_in]).tuple_windows()
+        {
+            starts.push(words.len());
+            for &start in self.starts[first..end].iter().filter(|&&start| start != UNANSWERED) {
+                let answer = &self.words[start..];
+                words.extend_from_slice(&answer[..row_words(answer)]);
+            }
+        }
+        (self.words, self.starts) = (words, starts);
     }
 
     /// Starts a new row, for [`Shape::rows`]: its packed parts, and then one to fill in.
@@ -99,10 +120,11 @@ impl Shape {
 
     pub(super) fn assemble(
         &self,
-        parcels: Vec<Parcel>,
+        mut parcels: Vec<Parcel>,
         outputs: &[Output],
         set_aside: &mut Vec<SetAside>,
     ) -> Result<Vec<RecordBatch>> {
+        parcels.iter_mut().for_each(Parcel::drop_records);
         let built: Vec<_> = match self.answered {
             Some(side) => {
                 let answered = parcels.into_par_iter().enumerate().filter(|(_, parcel)| parcel.side == side);
@@ -122,9 +144,9 @@ impl Shape {
     fn answer(&self, number: usize, parcel: &Parcel, outputs: &[Output]) -> Result<(RecordBatch, Vec<SetAside>)> {
         let mut rows: Vec<&[u64]> = vec![&[]; parcel.rows()];
         for (group, out) in outputs.iter().enumerate().filter(|(_, out)| !out.starts.is_empty()) {
-            let starts = &out.starts[out.first_places[number] as usize..];
-            for (&row, &start) in parcel.rows_in(group).iter().zip(starts) {
-                rows[row as usize] = &out.words[start..];
+            let mut answers = &out.words[out.starts[number]..];
+            for &row in parcel.rows_in(group) {
+                (rows[row as usize], answers) = answers.split_at(row_words(answers));
             }
         }
         self.build(parcel.batch.columns().to_vec(), &mut rows)

@@ -50,7 +50,7 @@ impl KeyState for History {
     }
 
     fn touch(&self) -> usize {
-        self.log.touch()
+        self.accumulators.iter().map(Accumulator::touch).fold(self.log.touch(), usize::wrapping_add)
     }
 
     fn logs(&mut self) -> &mut [RowLog] {

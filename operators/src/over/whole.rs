@@ -98,13 +98,9 @@ struct AtEnd {
 }
 
 fn with_times(batch: &RecordBatch, schema: &SchemaRef, keys: &[usize], layout: &Layout) -> Result<RecordBatch> {
-    let (packer, mut key) =
-        (Packer::new(layout, keys.iter().map(|&key| batch.column(key)))?.with_one_zero(), Vec::new());
-    let times = TimestampMicrosecondArray::from_iter_values((0..batch.num_rows()).map(|row| {
-        key.clear();
-        packer.pack(row, &mut key);
-        Time::from(hash_key(&key) as u32)
-    }));
+    let keys = Packer::new(layout, keys.iter().map(|&key| batch.column(key)))?.with_one_zero().pack(batch.num_rows());
+    let times = (0..batch.num_rows()).map(|row| Time::from(hash_key(keys.row(row)) as u32));
+    let times = TimestampMicrosecondArray::from_iter_values(times);
     Ok(RecordBatch::try_new(schema.clone(), [batch.columns(), &[Arc::new(times)]].concat())?)
 }
 

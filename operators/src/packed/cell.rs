@@ -79,6 +79,12 @@ impl Value {
         }
     }
 
+    /// Something that takes a read but no branch.
+    #[inline]
+    pub fn tag(&self) -> usize {
+        usize::from(matches!(self, Value::Word(_)))
+    }
+
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match self {

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, StringViewArray, make_array, new_null_array,
+    Array, ArrayData, ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, MAX_INLINE_VIEW_LEN, StringViewArray,
+    make_array, new_null_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::row::{RowConverter, Rows, SortField};
+use samestream_state::row_words;
 
 use super::cell::{decimal_bytes, decimal_of, float_of, float_word, int_of, int_word};
-use super::{Kind, Layout, RowWriter, Slot};
+use super::{Kind, Layout, Slot, bytes_cell};
 
 /// How a type's values are held in Arrow.
 enum Physical {
@@ -108,22 +110,108 @@ impl<'a> Packer<'a> {
         self
     }
 
-    #[inline]
-    pub fn pack<'w>(&self, row: usize, words: &'w mut Vec<u64>) -> RowWriter<'w> {
-        let mut writer = self.layout.begin(words);
-        for (slot, nulls, values) in &self.columns {
-            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
-                continue;
-            }
+    /// The length of each row, in words.
+    pub fn lengths(&self, rows: usize) -> Vec<usize> {
+        fn grow(lengths: &mut [usize], nulls: &Option<NullBuffer>, bytes: impl Fn(usize) -> usize) {
+            for_valid(nulls, lengths.len(), |row| lengths[row] += bytes(row).div_ceil(8));
+        }
+        let mut lengths = vec![self.layout.fixed_words; rows];
+        for (_, nulls, values) in &self.columns {
             match values {
-                Values::Presence => writer.set_present(*slot),
-                Values::Words(words) => writer.set_word(*slot, words[row]),
-                Values::Decimals(decimals) => writer.set_bytes(*slot, &decimals[row]),
-                Values::Text(text) => writer.set_bytes(*slot, text.value(row).as_bytes()),
-                Values::Encoded(rows) => writer.set_bytes(*slot, rows.row(row).data()),
+                Values::Presence | Values::Words(_) => {}
+                Values::Decimals(_) => grow(&mut lengths, nulls, |_| size_of::<i128>()),
+                Values::Text(text) => grow(&mut lengths, nulls, |row| text.views()[row] as u32 as usize),
+                Values::Encoded(encoded) => grow(&mut lengths, nulls, |row| encoded.row(row).data().len()),
             }
         }
-        writer
+        lengths
+    }
+
+    /// Writes each row at its start, in words that are zero. A column at a time is several times
+    /// faster than a row at a time.
+    pub fn scatter(&self, words: &mut [u64], starts: &[usize]) {
+        let in_header = |(slot, nulls, _): &&(Slot, Option<_>, _)| nulls.is_none() && slot.validity_word == 0;
+        let always = self.columns.iter().filter(in_header).fold(0, |bits, (slot, ..)| bits | 1 << slot.validity_bit);
+        starts.iter().for_each(|&start| words[start] = always | self.layout.fixed_words as u64);
+        for column @ (slot, nulls, values) in &self.columns {
+            let (rows, cell) = (starts.len(), slot.cell as usize);
+            if !in_header(&column) {
+                let (word, bit) = (slot.validity_word as usize, 1 << slot.validity_bit);
+                for_valid(nulls, rows, |row| words[starts[row] + word] |= bit);
+            }
+            match values {
+                Values::Presence => {}
+                Values::Words(values) => for_valid(nulls, rows, |row| words[starts[row] + cell] = values[row]),
+                Values::Decimals(values) => {
+                    for_valid(nulls, rows, |row| append(&mut words[starts[row]..], cell, &values[row]));
+                }
+                Values::Text(text) => {
+                    for_valid(nulls, rows, |row| append_text(&mut words[starts[row]..], cell, text, row));
+                }
+                Values::Encoded(encoded) => {
+                    for_valid(nulls, rows, |row| append(&mut words[starts[row]..], cell, encoded.row(row).data()));
+                }
+            }
+        }
+    }
+
+    /// All the rows, in order.
+    pub fn pack(&self, rows: usize) -> Packed {
+        let (mut starts, mut end) = (self.lengths(rows), 0);
+        starts.iter_mut().for_each(|length| end += std::mem::replace(length, end));
+        let mut words = vec![0; end];
+        self.scatter(&mut words, &starts);
+        starts.push(end);
+        Packed { words, starts }
+    }
+}
+
+pub struct Packed {
+    words: Vec<u64>,
+    starts: Vec<usize>,
+}
+
+impl Packed {
+    #[inline]
+    pub fn row(&self, row: usize) -> &[u64] {
+        &self.words[self.starts[row]..self.starts[row + 1]]
+    }
+}
+
+#[inline]
+fn for_valid(nulls: &Option<NullBuffer>, rows: usize, each: impl FnMut(usize)) {
+    match nulls {
+        Some(nulls) => nulls.valid_indices().for_each(each),
+        None => (0..rows).for_each(each),
+    }
+}
+
+/// Makes room for `bytes` at the end of the row that starts `words`, and returns the room.
+#[inline]
+fn reserve(words: &mut [u64], cell: usize, bytes: usize) -> &mut [u64] {
+    let at = row_words(words);
+    words[cell] = bytes_cell(at, bytes);
+    words[0] += bytes.div_ceil(8) as u64;
+    &mut words[at..at + bytes.div_ceil(8)]
+}
+
+#[inline]
+fn append(words: &mut [u64], cell: usize, bytes: &[u8]) {
+    bytemuck::cast_slice_mut(reserve(words, cell, bytes.len()))[..bytes.len()].copy_from_slice(bytes);
+}
+
+/// Short text is in its view, padded with zeros, which spares a call to memcpy.
+#[inline]
+fn append_text(words: &mut [u64], cell: usize, text: &StringViewArray, row: usize) {
+    let view = text.views()[row];
+    if view as u32 > MAX_INLINE_VIEW_LEN {
+        return append(words, cell, text.value(row).as_bytes());
+    }
+    let room = reserve(words, cell, view as u32 as usize);
+    // The last first, so that text of one word needs no branch of its own.
+    if let Some(last) = room.last_mut() {
+        *last = (view >> 96) as u64;
+        room[0] = (view >> 32) as u64;
     }
 }
 

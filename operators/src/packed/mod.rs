@@ -14,6 +14,8 @@ use crate::time::Time;
 pub use cell::{Cell, Value, decimal_bytes, decimal_of, float_of, float_word, int_of, int_word};
 pub use columns::{Packer, unpack};
 
+pub const TIME_WORD: usize = 1;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     /// Only whether the value is NULL is kept.
@@ -61,10 +63,15 @@ impl Slot {
     }
 }
 
+#[inline]
+fn bytes_cell(offset_words: usize, bytes: usize) -> u64 {
+    (offset_words as u64) << 32 | bytes as u64
+}
+
 /// The event time of a row whose layout is timed.
 #[inline]
 pub fn time_of(row: &[u64]) -> Time {
-    row[1] as Time
+    row[TIME_WORD] as Time
 }
 
 #[derive(Clone)]
@@ -128,11 +135,6 @@ pub struct RowWriter<'a> {
 
 impl RowWriter<'_> {
     #[inline]
-    pub fn set_time(&mut self, time: Time) {
-        self.words[self.start + 1] = time as u64;
-    }
-
-    #[inline]
     fn set_present(&mut self, slot: Slot) {
         self.words[self.start + slot.validity_word as usize] |= 1 << slot.validity_bit;
     }
@@ -146,7 +148,7 @@ impl RowWriter<'_> {
     #[inline]
     pub fn set_bytes(&mut self, slot: Slot, bytes: &[u8]) {
         let (at, words) = (self.words.len(), bytes.len().div_ceil(8));
-        self.set_word(slot, ((at - self.start) as u64) << 32 | bytes.len() as u64);
+        self.set_word(slot, bytes_cell(at - self.start, bytes.len()));
         self.words.resize(at + words, 0);
         bytemuck::cast_slice_mut(&mut self.words[at..])[..bytes.len()].copy_from_slice(bytes);
         self.words[self.start] += words as u64;
