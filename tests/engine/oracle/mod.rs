@@ -17,7 +17,7 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
 use crate::support::{Cell, Row, difference, seeded};
-use naive::{Aggregate, COLUMNS, Function, G, K, N, S, SortKey, Tumble, V, pick};
+use naive::{Aggregate, COLUMNS, Function, G, K, N, S, SortKey, TS, Tumble, V, pick};
 use trial::{Trial, trial};
 
 fn nullable(cell: impl Strategy<Value = Cell>) -> impl Strategy<Value = Cell> {
