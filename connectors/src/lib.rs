@@ -2,6 +2,7 @@
 
 mod blocks;
 mod csv;
+mod avro;
 mod datagen;
 pub mod files;
 pub mod format;
@@ -10,6 +11,7 @@ mod kafka;
 mod layout;
 mod lines;
 pub mod options;
+mod protobuf;
 pub mod sink;
 pub mod source;
 mod stdin;

@@ -1,15 +1,23 @@
 //! The formats of single records, whether they come from Kafka or from files.
 
+pub(crate) mod columns;
+pub(crate) mod confluent;
+pub(crate) mod debezium;
 mod raw;
+pub(crate) mod registry;
 
 use std::sync::Arc;
 
-use anyhow::Result;
-use arrow::array::ArrayRef;
+use anyhow::{Context, Result, bail};
+use arrow::array::{ArrayRef, LargeBinaryArray, RecordBatch};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
 
 use crate::json::{self, Faults};
 use crate::options::{OptionError, Options};
 use crate::source::{Request, Signals};
+use crate::{avro, protobuf};
+use registry::{Registry, Resolved};
 
 pub trait Decode: Send + Sync {
     /// Every record gives a row, whose values mean nothing if it has a fault. Faults are in row
@@ -32,15 +40,50 @@ impl Decode for json::Decoder {
     }
 }
 
+pub trait Encode: Send + Sync {
+    /// One record for each row.
+    fn encode(&self, batch: &RecordBatch) -> Result<LargeBinaryArray>;
+}
+
+/// The records that `write` appends, row by row.
+pub(crate) fn records(rows: usize, mut write: impl FnMut(usize, &mut Vec<u8>)) -> LargeBinaryArray {
+    let mut bytes = Vec::new();
+    let ends = (0..rows).map(|row| {
+        write(row, &mut bytes);
+        bytes.len() as i64
+    });
+    let offsets = OffsetBuffer::new([0].into_iter().chain(ends).collect());
+    LargeBinaryArray::new(offsets, bytes.into(), None)
+}
+
+struct JsonEncoder;
+
+impl Encode for JsonEncoder {
+    fn encode(&self, batch: &RecordBatch) -> Result<LargeBinaryArray> {
+        let text = json::encode_rows(batch)?;
+        let (mut ends, mut start) = (memchr::memchr_iter(b'\n', &text), 0);
+        Ok(records(batch.num_rows(), |_, out| {
+            let end = ends.next().unwrap_or(start);
+            out.extend_from_slice(&text[std::mem::replace(&mut start, end + 1)..end]);
+        }))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
     Csv,
     Json,
     Raw,
+    Protobuf,
+    ProtobufConfluent,
+    Avro,
+    AvroConfluent,
+    DebeziumJson,
+    DebeziumAvroConfluent,
 }
 
 impl Codec {
-    pub const NAMES: &[(&str, Self)] = &[("csv", Self::Csv), ("json", Self::Json), ("raw", Self::Raw)];
+    pub const NAMES: &[(&str, Self)] = &[("csv", Self::Csv), ("json", Self::Json), ("raw", Self::Raw), ("protobuf", Self::Protobuf), ("protobuf-confluent", Self::ProtobufConfluent), ("avro", Self::Avro), ("avro-confluent", Self::AvroConfluent), ("debezium-json", Self::DebeziumJson), ("debezium-avro-confluent", Self::DebeziumAvroConfluent)];
 
     pub fn name(self) -> &'static str {
         Self::NAMES.iter().find(|(_, codec)| *codec == self).map_or("", |(name, _)| name)
@@ -51,7 +94,20 @@ impl Codec {
         match self {
             Self::Csv => crate::csv::OPTIONS.to_vec(),
             Self::Json | Self::Raw => Vec::new(),
+            Self::Protobuf => protobuf::OPTIONS.to_vec(),
+            Self::ProtobufConfluent => [registry::OPTIONS, protobuf::OPTIONS].concat(),
+            Self::Avro => vec!["schema"],
+            Self::AvroConfluent | Self::DebeziumAvroConfluent => registry::OPTIONS.to_vec(),
+            Self::DebeziumJson => vec!["schema-include"],
         }
+    }
+
+    pub fn is_debezium(self) -> bool {
+        matches!(self, Self::DebeziumJson | Self::DebeziumAvroConfluent)
+    }
+
+    pub fn has_registry(self) -> bool {
+        self.options().contains(&"url")
     }
 }
 
@@ -97,11 +153,85 @@ impl RecordFormat {
     }
 
     /// Decodes every column of `request.schema`.
-    pub fn decoder(&self, request: &Request, _signals: &Arc<Signals>) -> Result<Box<dyn Decode>> {
+    pub fn decoder(&self, request: &Request, signals: &Arc<Signals>) -> Result<Box<dyn Decode>> {
+        if self.codec.is_debezium() {
+            return Ok(Box::new(debezium::Debezium::new(self, request, signals)?));
+        }
+        self.plain_decoder(request, signals)
+    }
+
+    /// Takes an envelope for the row itself.
+    fn plain_decoder(&self, request: &Request, signals: &Arc<Signals>) -> Result<Box<dyn Decode>> {
         Ok(match self.codec {
             Codec::Csv => Box::new(crate::csv::Decoder::new(self, request, None)?),
-            Codec::Json => Box::new(json::Decoder::new(request, request.schema.fields().len())?),
+            Codec::Json | Codec::DebeziumJson => Box::new(json::Decoder::new(request, request.schema.fields().len())?),
             Codec::Raw => Box::new(raw::Raw::new(request)?),
+            Codec::Protobuf => {
+                let decoder = protobuf::Decoder::new(&protobuf::declared_message(self)?, request)?;
+                decoder.wanted.require_all()?;
+                Box::new(decoder)
+            }
+            Codec::Avro => {
+                let decoder = avro::Decoder::new(&avro::Schema::declared(self, &request.declared)?, request)?;
+                decoder.wanted.require_all()?;
+                Box::new(decoder)
+            }
+            Codec::ProtobufConfluent | Codec::AvroConfluent | Codec::DebeziumAvroConfluent => {
+                Box::new(confluent::Confluent::new(self, request, signals)?)
+            }
         })
+    }
+
+    /// Registers the schema, if the format has a registry, and waits for that.
+    pub fn encoder(&self, schema: &SchemaRef, topic: &str, signals: &Arc<Signals>) -> Result<Box<dyn Encode>> {
+        Ok(match self.codec {
+            Codec::Json => Box::new(JsonEncoder),
+            Codec::Raw => Box::new(raw::Raw::writing(schema)?),
+            Codec::Protobuf => Box::new(protobuf::Encoder::new(protobuf::declared_message(self)?, schema)?),
+            Codec::ProtobufConfluent => {
+                let message =
+                    if self.has("schema") { protobuf::declared_message(self)? } else { protobuf::message_for(schema.fields())? };
+                let encoder = protobuf::Encoder::new(message.clone(), schema)?;
+                let registry = Registry::new(self, Some(signals))?;
+                Box::new(encoder.with_prefix(protobuf::register(&registry, &self.subject(Some(topic))?, &message)?))
+            }
+            other => bail!(self.options.error(
+                &format!("{}format", self.side),
+                format!("'{}' can be read, but not written: use 'json', 'protobuf' or 'protobuf-confluent'", other.name())
+            )),
+        })
+    }
+
+    /// The columns that the format's schema stands for, if it has one. A registry's is its latest.
+    pub fn columns(&self, zone: &Option<Arc<str>>) -> Result<Option<Fields>> {
+        let registered = || avro::Schema::registered(&self.latest()?)?.columns(zone);
+        Ok(Some(match self.codec {
+            Codec::ProtobufConfluent if !self.has("schema") => {
+                protobuf::columns_of(&protobuf::named_message(self, &self.latest()?)?, zone)?
+            }
+            Codec::Protobuf | Codec::ProtobufConfluent => protobuf::columns_of(&protobuf::declared_message(self)?, zone)?,
+            Codec::Avro if self.has("schema") => avro::Schema::declared(self, &Schema::empty())?.columns(zone)?,
+            Codec::AvroConfluent => registered()?,
+            Codec::DebeziumAvroConfluent => match registered()?.find("after").map(|(_, after)| after.data_type()) {
+                Some(DataType::Struct(row)) => row.clone(),
+                _ => bail!("the schema is not Debezium's: it has no record `after`"),
+            },
+            _ => return Ok(None),
+        }))
+    }
+
+    fn has(&self, option: &str) -> bool {
+        self.options.values.contains_key(&self.option(option))
+    }
+
+    fn subject(&self, topic: Option<&str>) -> Result<String> {
+        let (key, side) = (self.option("subject"), if self.side == "key." { "key" } else { "value" });
+        let usual = topic.and_then(|topic| topic.split(';').next()).map(|topic| format!("{}-{side}", topic.trim()));
+        self.options.text(&key)?.or(usual).with_context(|| format!("set '{key}'"))
+    }
+
+    fn latest(&self) -> Result<Resolved> {
+        let subject = self.subject(self.options.text("topic")?.as_deref())?;
+        Registry::new(self, None)?.schema(&["subjects", &subject, "versions", "latest"])
     }
 }

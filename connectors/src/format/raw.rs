@@ -1,10 +1,10 @@
 //! A record that is one piece of text.
 
 use anyhow::{Result, ensure};
-use arrow::array::ArrayRef;
-use arrow::datatypes::DataType;
+use arrow::array::{ArrayRef, AsArray, LargeBinaryArray, RecordBatch};
+use arrow::datatypes::{DataType, Schema};
 
-use super::Decode;
+use super::{Decode, Encode};
 use crate::json::Faults;
 use crate::source::{Fault, Request};
 
@@ -14,11 +14,23 @@ pub struct Raw {
 
 impl Raw {
     pub fn new(request: &Request) -> Result<Self> {
+        Self::writing(&request.declared)?;
+        Ok(Self { is_read: !request.schema.fields().is_empty() })
+    }
+
+    pub fn writing(schema: &Schema) -> Result<Self> {
         ensure!(
-            matches!(&request.declared.fields()[..], [only] if *only.data_type() == DataType::Utf8View),
+            matches!(&schema.fields()[..], [only] if only.data_type().is_string()),
             "the format 'raw' holds one STRING column"
         );
-        Ok(Self { is_read: !request.schema.fields().is_empty() })
+        Ok(Self { is_read: false })
+    }
+}
+
+impl Encode for Raw {
+    fn encode(&self, batch: &RecordBatch) -> Result<LargeBinaryArray> {
+        let texts = arrow::compute::cast(batch.column(0), &DataType::LargeUtf8)?;
+        Ok(texts.as_string::<i64>().clone().into())
     }
 }
 
