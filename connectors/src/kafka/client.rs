@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::java;
 use crate::options::Options;
 
 /// What exactly-once reading rests on, so a table cannot change it.
@@ -53,28 +54,49 @@ impl ClientContext for Complaints {
 
 impl ConsumerContext for Complaints {}
 
-/// `tuning` gives way to the table's options, and `forced` to nothing.
-pub fn connect(options: &Options, tuning: &[(&str, String)], forced: &[(&str, &str)]) -> Result<Client> {
-    let mut config = ClientConfig::new();
-    config.extend(DEFAULTS.map(|(key, value)| (key.to_owned(), value.to_owned())));
-    config.extend(tuning.iter().map(|(key, value)| (key.to_string(), value.clone())));
-    for (key, property) in options.values.keys().filter_map(|key| Some((key, key.strip_prefix("properties.")?))) {
-        let value = options.required(key)?;
-        if let Some((_, fixed)) = FIXED.iter().find(|(name, fixed)| *name == property && *fixed != value) {
-            return Err(options
-                .error(key, format!("'{key}' must be '{fixed}', or results could be lost or repeated"))
-                .into());
+impl Complaints {
+    /// Fails on a complaint that waiting will not cure.
+    pub fn check_security(&self) -> Result<()> {
+        match &*self.latest.lock() {
+            Some((RDKafkaErrorCode::Authentication, reason)) => bail!("Kafka refused the credentials: {reason}"),
+            Some((RDKafkaErrorCode::SSL, reason)) => bail!("TLS with Kafka failed: {reason}"),
+            _ => Ok(()),
         }
-        config.set(property, value);
     }
-    config.extend(FIXED.iter().chain(forced).map(|(key, value)| (key.to_string(), value.to_string())));
-    config.create_with_context(Complaints::default()).map_err(|error| match error {
+}
+
+/// The table's own properties, in librdkafka's spelling, for a consumer or a producer.
+pub fn config(options: &Options) -> Result<ClientConfig> {
+    let mut config = ClientConfig::new();
+    config.extend(java::properties(options)?);
+    Ok(config)
+}
+
+/// Why a client could not be made.
+pub fn refusal(options: &Options, error: KafkaError) -> anyhow::Error {
+    match error {
         // The error's own text would show the value, which may be a password.
         KafkaError::ClientConfig(_, _, key, _) => options
             .error(&format!("properties.{key}"), format!("librdkafka has no property '{key}', or not with that value"))
             .into(),
         other => anyhow!(other).context("cannot make a Kafka client"),
-    })
+    }
+}
+
+/// `tuning` gives way to the table's options, and `forced` to nothing.
+pub fn connect(options: &Options, tuning: &[(&str, String)], forced: &[(&str, &str)]) -> Result<Client> {
+    let mut config = config(options)?;
+    if let Some((name, fixed)) = FIXED.iter().find(|(name, fixed)| config.get(name).is_some_and(|own| own != *fixed)) {
+        let key = format!("properties.{name}");
+        bail!(options.error(&key, format!("'{key}' must be '{fixed}', or results could be lost or repeated")));
+    }
+    for (key, value) in tuning.iter().map(|(key, value)| (*key, value.as_str())).chain(DEFAULTS) {
+        if config.get(key).is_none() {
+            config.set(key, value);
+        }
+    }
+    config.extend(FIXED.iter().chain(forced).map(|(key, value)| (key.to_string(), value.to_string())));
+    config.create_with_context(Complaints::default()).map_err(|error| refusal(options, error))
 }
 
 /// Lets the client deliver its complaints. Returns whether a record came, which none should.

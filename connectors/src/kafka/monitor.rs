@@ -1,20 +1,22 @@
-//! Asks the cluster, twice a second, what the topic looks like.
+//! Asks the cluster, twice a second, what the topics look like.
 //!
 //! A consumer cannot tell a quiet partition from an unreachable one, and does not look for new
 //! partitions or notice a topic made anew. This has its own connection, so that no question waits
 //! behind a fetch.
 
-use std::sync::{Arc, Weak};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
 use rdkafka::consumer::Consumer;
-use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::{self, Client};
 use super::native;
+use super::topics::{Start, Topics};
 use crate::options::Options;
 use crate::source::{Interrupted, Signals};
 
@@ -25,12 +27,21 @@ const TOPIC_GRACE: Duration = Duration::from_secs(5);
 /// An older view proves nothing about the present.
 const FRESH: Duration = Duration::from_secs(2);
 
-#[derive(Clone)]
+#[derive(Clone, Copy, Default)]
+pub struct Span {
+    pub start: i64,
+    /// The offset after the last record, committed or not.
+    pub end: i64,
+}
+
+pub struct Topic {
+    pub id: String,
+    pub partitions: Vec<Span>,
+}
+
 pub struct View {
     pub cluster_id: String,
-    pub topic_id: String,
-    /// The offset after each partition's last record, committed or not.
-    pub ends: Vec<i64>,
+    pub topics: BTreeMap<String, Topic>,
     asked_at: Instant,
 }
 
@@ -40,48 +51,84 @@ impl View {
     }
 }
 
+/// The latest view.
+pub type Latest = Arc<Mutex<Arc<View>>>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the topic '{0}': {1}")]
+struct Refused(String, Code);
+
 pub struct Monitor {
-    client: Client,
-    topic: String,
+    pub client: Arc<Client>,
+    topics: Topics,
     table: String,
     waiting: bool,
 }
 
+fn each_partition<'a>(counts: impl IntoIterator<Item = (&'a String, usize)>, at: Offset) -> Result<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (topic, count) in counts {
+        (0..count as i32).try_for_each(|partition| list.add_partition_offset(topic, partition, at))?;
+    }
+    Ok(list)
+}
+
 impl Monitor {
-    pub fn new(options: &Options, topic: &str) -> Result<Self> {
+    pub fn new(options: &Options, topics: &Topics) -> Result<Self> {
         // A partition held up by an open transaction is behind, not quiet.
-        let client = client::connect(options, &[], &[("isolation.level", "read_uncommitted")])?;
-        Ok(Self { client, topic: topic.to_owned(), table: options.table.clone(), waiting: false })
+        let client = Arc::new(client::connect(options, &[], &[("isolation.level", "read_uncommitted")])?);
+        Ok(Self { client, topics: topics.clone(), table: options.table.clone(), waiting: false })
     }
 
-    fn partitions(&self) -> Result<usize> {
-        let metadata = self.client.fetch_metadata(Some(&self.topic), TIMEOUT)?;
-        let topic = metadata.topics().first().context("no answer about the topic")?;
-        topic.error().map_or(Ok(topic.partitions().len()), |error| Err(Code::from(error).into()))
-    }
-
-    fn offsets(&self, partitions: usize, which: Offset) -> Result<Vec<i64>> {
-        let mut asked = TopicPartitionList::new();
-        (0..partitions).try_for_each(|partition| asked.add_partition_offset(&self.topic, partition as i32, which))?;
-        let answers = self.client.offsets_for_times(asked, TIMEOUT)?;
-        let offset =
-            |partition| match answers.find_partition(&self.topic, partition as i32).map(|answer| answer.offset()) {
-                Some(Offset::Offset(offset)) => Ok(offset),
-                _ => Err(anyhow!("partition {partition} has no leader")),
-            };
-        (0..partitions).map(offset).collect()
+    fn partition_counts(&self) -> Result<BTreeMap<String, usize>> {
+        let asked: Vec<_> = match &self.topics {
+            Topics::Named(names) => names.iter().map(|name| Some(name.as_str())).collect(),
+            Topics::Matching(_) => vec![None],
+        };
+        let mut counts = BTreeMap::new();
+        for name in asked {
+            let metadata = self.client.fetch_metadata(name, TIMEOUT)?;
+            for topic in metadata.topics().iter().filter(|topic| self.topics.includes(topic.name())) {
+                if let Some(error) = topic.error() {
+                    bail!(Refused(topic.name().to_owned(), error.into()));
+                }
+                counts.insert(topic.name().to_owned(), topic.partitions().len());
+            }
+        }
+        if let Topics::Matching(pattern) = &self.topics {
+            ensure!(!counts.is_empty(), Refused(pattern.to_string(), Code::UnknownTopicOrPartition));
+        }
+        Ok(counts)
     }
 
     fn look(&self) -> Result<View> {
-        let asked_at = Instant::now();
-        let ends = self.offsets(self.partitions()?, Offset::End)?;
-        let topic_id = native::topic_id(&self.client, &self.topic, TIMEOUT)?;
-        Ok(View {
-            cluster_id: self.client.client().fetch_cluster_id(TIMEOUT).unwrap_or_default(),
-            topic_id,
-            ends,
-            asked_at,
-        })
+        let (asked_at, counts) = (Instant::now(), self.partition_counts()?);
+        let ask = |at| {
+            let asked = each_partition(counts.iter().map(|(topic, &count)| (topic, count)), at)?;
+            anyhow::Ok(self.client.offsets_for_times(asked, TIMEOUT)?.to_topic_map())
+        };
+        let (starts, ends, mut topics) = (ask(Offset::Beginning)?, ask(Offset::End)?, BTreeMap::new());
+        for (name, count) in counts {
+            let span = |partition| match [&starts, &ends].map(|found| found.get(&(name.clone(), partition))) {
+                [Some(&Offset::Offset(start)), Some(&Offset::Offset(end))] => Ok(Span { start, end }),
+                _ => Err(anyhow!("partition {partition} of '{name}' has no leader")),
+            };
+            let partitions = (0..count as i32).map(span).collect::<Result<_>>()?;
+            topics.insert(name.clone(), Topic { id: native::topic_id(&self.client, &name, TIMEOUT)?, partitions });
+        }
+        Ok(View { cluster_id: self.client.client().fetch_cluster_id(TIMEOUT).unwrap_or_default(), topics, asked_at })
+    }
+
+    /// The offsets that `start` asks the cluster for.
+    fn find(&self, view: &View, start: Option<&Start>) -> Result<TopicPartitionList> {
+        let all = |at| each_partition(view.topics.iter().map(|(name, topic)| (name, topic.partitions.len())), at);
+        let found = match start {
+            Some(Start::Group(_)) => self.client.committed_offsets(all(Offset::Invalid)?, TIMEOUT)?,
+            Some(Start::Timestamp(millis)) => self.client.offsets_for_times(all(Offset::Offset(*millis))?, TIMEOUT)?,
+            _ => TopicPartitionList::new(),
+        };
+        found.elements().iter().try_for_each(|partition| partition.error())?;
+        Ok(found)
     }
 
     /// Says when the cluster stops answering, and when it answers again.
@@ -99,26 +146,28 @@ impl Monitor {
         }
     }
 
-    /// Waits for the cluster. Returns a view and each partition's first offset.
-    pub fn first_view(&mut self, signals: &Signals) -> Result<(View, Vec<i64>)> {
+    /// Waits for the cluster. Returns a view, and what was found for `start`.
+    pub fn first_view(&mut self, start: Option<&Start>, signals: &Signals) -> Result<(View, TopicPartitionList)> {
         let mut unknown_since = None;
         loop {
-            let outcome = self.look().and_then(|view| Ok((self.offsets(view.ends.len(), Offset::Beginning)?, view)));
+            let outcome = self.look().and_then(|view| Ok((self.find(&view, start)?, view)));
             client::serve(&self.client);
-            if let Some((Code::Authentication, reason)) = &*self.client.context().latest.lock() {
-                bail!("Kafka refused the credentials: {reason}");
+            self.client.context().check_security()?;
+            let error = outcome.as_ref().err();
+            if error.and_then(|error| error.downcast_ref::<KafkaError>()?.rdkafka_error_code())
+                == Some(Code::GroupAuthorizationFailed)
+            {
+                bail!("Kafka refused access to the group");
             }
-            match outcome.as_ref().err().and_then(|error| error.downcast_ref::<Code>()) {
-                Some(Code::UnknownTopicOrPartition)
+            match error.and_then(|error| error.downcast_ref()) {
+                Some(Refused(_, Code::UnknownTopicOrPartition))
                     if unknown_since.get_or_insert_with(Instant::now).elapsed() < TOPIC_GRACE => {}
-                Some(Code::UnknownTopicOrPartition) => bail!("Kafka has no topic '{}'", self.topic),
-                Some(code @ (Code::TopicAuthorizationFailed | Code::InvalidTopic)) => {
-                    bail!("cannot read the topic '{}': {code}", self.topic)
-                }
+                Some(Refused(topic, Code::UnknownTopicOrPartition)) => bail!("Kafka has no topic '{topic}'"),
+                Some(refused @ Refused(_, Code::TopicAuthorizationFailed | Code::InvalidTopic)) => bail!("{refused}"),
                 _ => self.report(&outcome),
             }
-            if let Ok((starts, view)) = outcome {
-                return Ok((view, starts));
+            if let Ok((found, view)) = outcome {
+                return Ok((view, found));
             }
             if signals.stopping() {
                 bail!(Interrupted);
@@ -128,8 +177,8 @@ impl Monitor {
     }
 
     /// Keeps `view` up to date for as long as anyone holds it.
-    pub fn watch(mut self, view: &Arc<Mutex<View>>) {
-        let view: Weak<_> = Arc::downgrade(view);
+    pub fn watch(mut self, view: &Latest) {
+        let view = Arc::downgrade(view);
         std::thread::spawn(move || {
             loop {
                 std::thread::sleep(PAUSE);
@@ -137,7 +186,7 @@ impl Monitor {
                 let Some(view) = view.upgrade() else { return };
                 self.report(&outcome);
                 if let Ok(newer) = outcome {
-                    *view.lock() = newer;
+                    *view.lock() = Arc::new(newer);
                 }
             }
         });

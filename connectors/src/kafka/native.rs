@@ -1,6 +1,6 @@
-//! The two calls that the rdkafka crate does not wrap. All of the project's unsafe code is here.
+//! The calls that the rdkafka crate does not wrap. All of the project's unsafe code is here.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_void};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,12 +12,40 @@ use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::RDKafkaErrorCode;
 
+pub struct Record<'a> {
+    pub offset: i64,
+    pub timestamp_ms: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    message: *const sys::rd_kafka_message_t,
+}
+
+/// # Safety
+/// `start` is null, or points to `length` bytes that outlive the result.
+unsafe fn bytes_at<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
+    (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
+}
+
+impl<'a> Record<'a> {
+    /// Each one's name and value. librdkafka parses them only when asked.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        const FOUND: sys::rd_kafka_resp_err_t = sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
+        let mut headers = std::ptr::null_mut();
+        // SAFETY: the message is alive for `'a`.
+        let has_any = unsafe { sys::rd_kafka_message_headers(self.message, &mut headers) } == FOUND;
+        (0..).map_while(move |index| {
+            let (mut name, mut value, mut length) = (std::ptr::null(), std::ptr::null(), 0);
+            // SAFETY: the headers, with their names and values, belong to that message.
+            unsafe {
+                (has_any && sys::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length) == FOUND)
+                    .then(|| (CStr::from_ptr(name).to_bytes(), bytes_at(value, length)))
+            }
+        })
+    }
+}
+
 pub enum Event<'a> {
-    Record {
-        offset: i64,
-        timestamp_ms: i64,
-        payload: Option<&'a [u8]>,
-    },
+    Record(Record<'a>),
     /// The partition has nothing before this offset that is still to be read.
     End(i64),
     Error(RDKafkaErrorCode),
@@ -65,12 +93,13 @@ impl<C: ConsumerContext> Queue<C> {
             unsafe {
                 let message = &*raw;
                 visit(match message.err.into() {
-                    RDKafkaErrorCode::NoError => Event::Record {
+                    RDKafkaErrorCode::NoError => Event::Record(Record {
                         offset: message.offset,
                         timestamp_ms: sys::rd_kafka_message_timestamp(raw, std::ptr::null_mut()),
-                        payload: (!message.payload.is_null())
-                            .then(|| std::slice::from_raw_parts(message.payload.cast(), message.len)),
-                    },
+                        key: bytes_at(message.key, message.key_len),
+                        value: bytes_at(message.payload, message.len),
+                        message,
+                    }),
                     RDKafkaErrorCode::PartitionEOF => Event::End(message.offset),
                     error => Event::Error(error),
                 });
