@@ -214,6 +214,7 @@ impl Source for Kafka {
             partitions: cursors.iter().map(partition).collect(),
             floor: None,
             within_file: None,
+            within_file: None,
             caught_up,
             ended: caught_up && self.bounded,
             progress: Some(spans().fold((0, 0), |sum, span| (sum.0 + span.0, sum.1 + span.1))),
