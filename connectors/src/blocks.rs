@@ -5,13 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use arrow::array::Int64Array;
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 
 use crate::format::Decode;
 use crate::json::{self, RECORD_BYTES};
 use crate::lines::count_lines;
-use crate::source::{Chunk, Records};
+use crate::source::{Chunk, LOG_ORDER, Records};
 
 /// Each record's bytes, and its line within the block, from zero.
 pub type Split = Vec<(Range<usize>, u32)>;
@@ -137,9 +138,16 @@ impl Blocks {
                 window = (window * 2).min(RECORD_BYTES + 1);
             }
         };
-        let bytes = self.input.take(length);
+        let (bytes, first_byte) = (self.input.take(length), self.position[0]);
         self.position = [self.position[0] + length as u64, self.position[1] + framing.lines(&bytes)];
-        Ok(Some(Block { name: self.name.clone(), layout: self.layout.clone(), bytes, first_line, split: Vec::new() }))
+        Ok(Some(Block {
+            name: self.name.clone(),
+            layout: self.layout.clone(),
+            bytes,
+            first_byte,
+            first_line,
+            split: Vec::new(),
+        }))
     }
 }
 
@@ -147,6 +155,7 @@ pub struct Block {
     name: Arc<str>,
     layout: Arc<Layout>,
     pub bytes: Vec<u8>,
+    first_byte: u64,
     pub first_line: u64,
     split: Split,
 }
@@ -155,7 +164,11 @@ impl Block {
     pub fn decode(mut self, schema: &SchemaRef) -> Result<Chunk> {
         self.split = self.layout.framing.split(&self.bytes);
         let records = self.split.iter().map(|(range, _)| Some(&self.bytes[range.clone()])).collect_vec();
-        let (columns, faults) = self.layout.decoder.decode(&records)?;
+        let (mut columns, faults) = self.layout.decoder.decode(&records)?;
+        if let Some((place, _)) = schema.column_with_name(LOG_ORDER) {
+            let starts = self.split.iter().map(|(range, _)| (self.first_byte + range.start as u64) as i64);
+            columns[place] = Arc::new(Int64Array::from_iter_values(starts));
+        }
         let rows = json::batch(schema, columns, records.len())?;
         Ok(Chunk { partition: 0, rows, faults, received_ms: None, records: Box::new(self) })
     }

@@ -1,20 +1,23 @@
 //! Tells from the start of a file or of standard input how its records are laid out.
 
+use std::collections::HashMap;
 use std::io::{BufReader, Read};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 
 use crate::blocks::{Blocks, Framing, Input, Layout, Split};
-use crate::csv;
+use crate::format::delimited::Delimited;
 use crate::format::{Codec, Decode, RecordFormat};
 use crate::json::{self, scan::Scanner};
 use crate::lines::{BYTE_ORDER_MARK, ByLine, count_lines};
 use crate::options::{OptionError, Options};
 use crate::source::{Request, Signals};
+use crate::{avro, csv};
 
 /// The options of files and of standard input alike.
 pub const OPTIONS: &[&str] = &["format", "encoding", "timestamp-unit", "timestamp-format", "date-format"];
@@ -55,11 +58,13 @@ pub struct Opener {
     signals: Arc<Signals>,
     /// One for all files, so that it knows which fields none of them has.
     json: OnceLock<Arc<json::Decoder>>,
+    /// So that a schema is compiled or fetched once.
+    decoders: Mutex<HashMap<Codec, Arc<dyn Decode>>>,
 }
 
 impl Opener {
     pub fn new(request: &Request, signals: &Arc<Signals>) -> Self {
-        Self { request: request.clone(), signals: signals.clone(), json: OnceLock::new() }
+        Self { request: request.clone(), signals: signals.clone(), json: OnceLock::new(), decoders: Mutex::default() }
     }
 
     pub fn json(&self) -> Result<Arc<json::Decoder>> {
@@ -73,6 +78,17 @@ impl Opener {
     }
 
     pub fn open(&self, name: Arc<str>, codec: Codec, bytes: Box<dyn Read + Send>, is_live: bool) -> Result<Blocks> {
+        let delimited = |name, bytes: Box<dyn Read + Send>, decoder| {
+            let input = Input::new(Box::new(BufReader::with_capacity(HEAD_BYTES, bytes)), is_live);
+            Ok(Blocks::new(name, input, Layout { framing: Box::new(Delimited), decoder, preamble: 0 }))
+        };
+        if codec == Codec::Avro {
+            let (records, schema) = avro::Container::open(BufReader::new(bytes))?;
+            return delimited(name, Box::new(records), Arc::new(avro::Decoder::new(&schema, &self.request)?));
+        }
+        if codec == Codec::Protobuf || codec.has_registry() {
+            return delimited(name, bytes, self.decoder(codec)?);
+        }
         let mut input = text(bytes, &self.request.options, is_live)?;
         let layout = match codec {
             Codec::Csv => csv::layout(&mut input, &self.request)?,
@@ -83,7 +99,13 @@ impl Opener {
     }
 
     fn decoder(&self, codec: Codec) -> Result<Arc<dyn Decode>> {
-        Ok(RecordFormat::of(codec, &self.request.options).decoder(&self.request, &self.signals)?.into())
+        let mut decoders = self.decoders.lock();
+        if let Some(decoder) = decoders.get(&codec) {
+            return Ok(decoder.clone());
+        }
+        let declared = RecordFormat::value(&self.request.options).ok().filter(|declared| declared.codec == codec);
+        let format = declared.unwrap_or_else(|| RecordFormat::of(codec, &self.request.options));
+        Ok(decoders.entry(codec).or_insert(format.decoder(&self.request, &self.signals)?.into()).clone())
     }
 }
 

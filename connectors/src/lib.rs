@@ -1,8 +1,8 @@
 //! Sources, sinks and formats. Nothing here knows of operators or of state.
 
+mod avro;
 mod blocks;
 mod csv;
-mod avro;
 mod datagen;
 pub mod files;
 pub mod format;

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, FieldRef, SchemaRef, TimeUnit};
 use itertools::Itertools;
 use parking_lot::{Condvar, Mutex};
 
 use crate::files::{self, file::InputFormat};
-use crate::format::{Codec, RecordFormat};
+use crate::format::{Codec, RecordFormat, debezium};
 use crate::options::{OptionError, Options, likely};
 use crate::time_pattern::TimePattern;
 use crate::timestamp::Patterns;
@@ -25,7 +25,18 @@ pub trait Source: Send {
 
     /// Where to go on from, for a checkpoint. It holds no secrets.
     fn position(&self) -> Result<serde_json::Value>;
+
+    /// What to do once a checkpoint holds the present position.
+    fn acknowledgement(&self) -> Option<Acknowledgement> {
+        None
+    }
 }
+
+pub type Acknowledgement = Box<dyn FnOnce() + Send + Sync>;
+
+/// The hidden columns of a changing table: whether a change is a delete, and its place in the log.
+pub const DELETED: &str = "$deleted";
+pub const LOG_ORDER: &str = "$order";
 
 pub struct Demand<'a> {
     pub rows: usize,
@@ -141,6 +152,7 @@ pub struct Request {
     pub time: Option<usize>,
     /// Every payload column of the table, read or not.
     pub declared: SchemaRef,
+    pub primary_key: Vec<String>,
     /// If there are any, a row is of no use unless it meets every condition of one of them.
     pub filters: Vec<Vec<Condition>>,
 }
@@ -154,6 +166,25 @@ pub struct Condition {
 }
 
 impl Request {
+    pub(crate) fn payload(&self) -> &[FieldRef] {
+        &self.schema.fields()[..self.schema.fields().len().saturating_sub(self.metadata.len())]
+    }
+
+    pub(crate) fn metadata_at(&self, place: usize) -> Option<Metadata> {
+        self.metadata.get(place.checked_sub(self.payload().len())?).copied()
+    }
+
+    /// For some of the columns, in order.
+    pub(crate) fn only(&self, places: &[usize]) -> Result<Self> {
+        Ok(Self {
+            schema: Arc::new(self.schema.project(places)?),
+            metadata: places.iter().filter_map(|&place| self.metadata_at(place)).collect(),
+            time: places.iter().position(|&place| Some(place) == self.time),
+            filters: Vec::new(),
+            ..self.clone()
+        })
+    }
+
     pub(crate) fn patterns(&self) -> Result<Patterns, OptionError> {
         let pattern = |key: &str| {
             let read = |java: String| TimePattern::new(&java).map(Arc::new).map_err(|why| self.options.error(key, why));
@@ -175,6 +206,11 @@ pub enum Metadata {
     Partition,
     Offset,
     Timestamp,
+    Headers,
+    /// A field of Debezium's envelope.
+    Envelope(&'static [&'static str]),
+    Deleted,
+    LogOrder,
 }
 
 /// How to open a source.
@@ -193,6 +229,15 @@ pub enum SourceKind {
     Files,
     Stdin,
     Datagen,
+}
+
+fn is_debezium(options: &Options) -> bool {
+    RecordFormat::value(options).is_ok_and(|format| format.codec.is_debezium())
+}
+
+/// Whether the table's records replace and delete rows by their key.
+pub fn holds_changes(options: &Options) -> bool {
+    kafka::is_upsert(options) || is_debezium(options)
 }
 
 /// Whether a source's rows come to an end.
@@ -217,18 +262,27 @@ impl SourceKind {
     /// Checks the connector's options, apart from `others`, which the caller reads.
     pub fn of(options: &Options, others: &[&str]) -> Result<Self, OptionError> {
         options.require("connector")?;
-        let kinds =
-            [("kafka", Self::Kafka), ("filesystem", Self::Files), ("stdin", Self::Stdin), ("datagen", Self::Datagen)];
+        let kinds = [
+            ("kafka", Self::Kafka),
+            ("upsert-kafka", Self::Kafka),
+            ("filesystem", Self::Files),
+            ("stdin", Self::Stdin),
+            ("datagen", Self::Datagen),
+        ];
         let kind = options.choice("connector", &kinds)?.unwrap_or(Self::Files);
         let (own, required): (&[&str], &[&str]) = match kind {
-            Self::Kafka => (kafka::OPTIONS, &["topic", "properties.bootstrap.servers"]),
+            Self::Kafka => (kafka::OPTIONS, &["properties.bootstrap.servers"]),
             Self::Files => (&["path", files::MONITOR_INTERVAL], &["path"]),
             Self::Stdin => (&[], &[]),
             Self::Datagen => (datagen::OPTIONS, &[]),
         };
         // A replay may read any table from files, whose extensions tell their formats.
         let of_formats = Codec::NAMES.iter().flat_map(|(_, codec)| RecordFormat::of(*codec, options).option_names());
-        let of_formats: Vec<_> = of_formats.collect();
+        let mut of_formats: Vec<_> = of_formats.collect();
+        if kind == Self::Kafka {
+            let formats = RecordFormat::key(options)?.into_iter().chain([RecordFormat::value(options)?]);
+            of_formats.extend(formats.flat_map(|format| format.option_names()));
+        }
         let of_files = layout::OPTIONS.iter().copied().chain(of_formats.iter().map(String::as_str));
         let of_files: Vec<_> = of_files.filter(|_| kind != Self::Datagen).collect();
         let known: Vec<_> = [&["connector"], own, &of_files, others].concat().into_iter().unique().collect();
@@ -237,26 +291,50 @@ impl SourceKind {
         match kind {
             Self::Files => drop(InputFormat::declared(options)?),
             Self::Stdin => drop(RecordFormat::value(options)?),
-            _ => drop(options.choice("format", &[("json", ())])?),
+            Self::Kafka => kafka::check(options)?,
+            Self::Datagen => drop(options.choice("format", &[("json", ())])?),
         }
         Ok(kind)
     }
 
     /// What a `METADATA` column holds, if the type can hold it.
-    pub fn metadata(self, key: &str, data_type: &DataType) -> Result<Metadata, String> {
-        if self != Self::Kafka {
-            return Err("only a kafka table has METADATA columns".into());
+    pub fn metadata(self, options: &Options, key: &str, data_type: &DataType) -> Result<Metadata, String> {
+        let mut known = vec![(DELETED, Metadata::Deleted), (LOG_ORDER, Metadata::LogOrder)];
+        if self == Self::Kafka {
+            use Metadata::{Headers, Offset, Partition, Timestamp, Topic};
+            known.extend([
+                ("topic", Topic),
+                ("partition", Partition),
+                ("offset", Offset),
+                ("timestamp", Timestamp),
+                ("headers", Headers),
+            ]);
         }
-        let (metadata, fits, expected) = match key.to_lowercase().as_str() {
-            "topic" => (Metadata::Topic, *data_type == DataType::Utf8View, "STRING"),
-            "partition" => (Metadata::Partition, matches!(data_type, DataType::Int32 | DataType::Int64), "INT"),
-            "offset" => (Metadata::Offset, *data_type == DataType::Int64, "BIGINT"),
-            "timestamp" => (Metadata::Timestamp, matches!(data_type, DataType::Timestamp(..)), "TIMESTAMP(3)"),
-            _ => {
-                let known = ["topic", "partition", "offset", "timestamp"];
-                let help = likely(key, known).map_or_else(|| known.join("', '"), str::to_owned);
-                return Err(format!("Kafka has no metadata '{key}'; write METADATA FROM '{help}'"));
+        if is_debezium(options) {
+            known.extend(debezium::METADATA.map(|(name, path)| (name, Metadata::Envelope(path))));
+        }
+        let wanted = key.to_lowercase();
+        let Some(&(_, metadata)) = known.iter().find(|(name, _)| *name == wanted.trim_start_matches("value.")) else {
+            let names = known[2..].iter().map(|(name, _)| *name).collect_vec();
+            let help = likely(key, names.iter().copied()).map_or_else(|| names.join("', '"), str::to_owned);
+            return Err(match names.is_empty() {
+                true => "only Kafka and Debezium tables have METADATA columns".into(),
+                false => format!("the table has no metadata '{key}'; write METADATA FROM '{help}'"),
+            });
+        };
+        let is_text = |field: &FieldRef| *field.data_type() == DataType::Utf8View;
+        let (fits, expected) = match metadata {
+            Metadata::Timestamp | Metadata::Envelope([.., "ts_ms"]) => {
+                (matches!(data_type, DataType::Timestamp(..)), "TIMESTAMP(3)")
             }
+            Metadata::Topic | Metadata::Envelope(_) => (*data_type == DataType::Utf8View, "STRING"),
+            Metadata::Partition => (matches!(data_type, DataType::Int32 | DataType::Int64), "INT"),
+            Metadata::Offset | Metadata::LogOrder => (*data_type == DataType::Int64, "BIGINT"),
+            Metadata::Deleted => (*data_type == DataType::Boolean, "BOOLEAN"),
+            Metadata::Headers => (
+                matches!(data_type, DataType::Map(entries, _) if matches!(entries.data_type(), DataType::Struct(pair) if pair.iter().all(is_text))),
+                "MAP<STRING, STRING>",
+            ),
         };
         if fits { Ok(metadata) } else { Err(format!("the metadata '{key}' is a {expected}")) }
     }

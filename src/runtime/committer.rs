@@ -98,11 +98,14 @@ impl Checkpointing for Committer {
         let record =
             JobRecord { writer: self.writer, sinks: self.sinks.clone(), tables, sealed: driver.seal()?, finished };
         let (store, scratch) = ((!finished).then(|| self.store.freeze()), self.scratch.clone());
+        let acknowledgements: Vec<_> =
+            driver.intakes.iter_mut().filter_map(|intake| intake.acknowledgement()).collect();
         self.idle_since_ms = None;
         self.completing = Some(std::thread::spawn(move || {
             record.sealed.iter().try_for_each(Sealed::make_durable)?;
             let uploaded_bytes = checkpoints.write(store, &scratch, &record)?;
             record.sealed.iter().try_for_each(Sealed::show)?;
+            acknowledgements.into_iter().for_each(|acknowledge| acknowledge());
             metrics::counter!("samestream_checkpoint_bytes_total").increment(uploaded_bytes);
             Ok(checkpoints)
         }));

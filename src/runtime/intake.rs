@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBat
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, UInt64Type};
 use rayon::prelude::*;
-use samestream_connectors::source::{Backlog, Chunk, Demand, Fault, Source, Status};
+use samestream_connectors::source::{Acknowledgement, Backlog, Chunk, Demand, Fault, Source, Status};
 use samestream_operators::Flow;
 use samestream_operators::time::{END, MILLISECOND, START, Time, Times, VALID, tick_of};
 use serde::{Deserialize, Serialize};
@@ -44,6 +44,8 @@ pub struct Intake<'a> {
     pub plan: &'a SourcePlan,
     /// Absent once the table has ended.
     source: Option<Box<dyn Source>>,
+    /// From a source that has ended.
+    last_acknowledgement: Option<Acknowledgement>,
     pub status: Status,
     pub counts: TableCounts,
     watermarks: Option<Watermarks>,
@@ -92,6 +94,7 @@ impl<'a> Intake<'a> {
         Self {
             plan,
             source,
+            last_acknowledgement: None,
             status,
             counts: TableCounts::default(),
             watermarks,
@@ -108,6 +111,11 @@ impl<'a> Intake<'a> {
             marks: self.watermarks.as_ref().map(|watermarks| watermarks.marks.clone()).unwrap_or_default(),
             health: self.health.clone(),
         })
+    }
+
+    /// What to do once a checkpoint holds the present record.
+    pub fn acknowledgement(&mut self) -> Option<Acknowledgement> {
+        self.last_acknowledgement.take().or_else(|| self.source.as_ref()?.acknowledgement())
     }
 
     /// Adds this table's flow to `delivery`. With `drain`, the table ends once it has caught up.
@@ -165,7 +173,7 @@ impl<'a> Intake<'a> {
         self.watermarks.iter_mut().for_each(|watermarks| watermarks.advance(&backlogs, now));
         let ended = self.status.ended || (drain && self.status.caught_up);
         self.health.check(plan.max_bad_rows, !backlogs.is_empty(), ended, &plan.name)?;
-        self.source.take_if(|_| ended);
+        self.last_acknowledgement = self.source.take_if(|_| ended).and_then(|source| source.acknowledgement());
         Ok(batches)
     }
 

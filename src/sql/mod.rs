@@ -2,6 +2,7 @@
 //! that plan to our steps.
 
 mod catalog;
+mod changes;
 mod declare;
 mod error;
 mod functions;

@@ -10,6 +10,7 @@ use samestream_connectors::options::Options;
 use samestream_connectors::source::{Condition, Request, SourceKind};
 use samestream_operators::time::SECOND;
 
+use super::changes::Changes;
 use super::error::{Problem, Result};
 use super::scalar::{Compiler, bind_with, column};
 use crate::graph::{BadRowLimit, ORIGIN, SourcePlan, Timing};
@@ -17,6 +18,7 @@ use crate::graph::{BadRowLimit, ORIGIN, SourcePlan, Timing};
 /// The options of every source, whatever its connector.
 const SOURCE_OPTIONS: [&str; 4] = ["late-rows", "idle-timeout", "follow-clock", "max-bad-rows"];
 
+#[derive(Clone)]
 pub enum Origin {
     Payload,
     Metadata(String),
@@ -30,7 +32,10 @@ pub struct Table {
     pub not_null: Vec<usize>,
     /// The event time column, and the delay in microseconds.
     pub watermark: Option<(usize, i64)>,
+    pub primary_key: Vec<usize>,
     pub options: Options,
+    /// For a table whose records are changes.
+    pub changes: Option<Changes>,
 }
 
 impl TableSource for Table {
@@ -90,7 +95,7 @@ impl Table {
             if let Origin::Metadata(key) = origin {
                 let field = self.schema.field(index);
                 let content = kind
-                    .metadata(key, field.data_type())
+                    .metadata(&self.options, key, field.data_type())
                     .map_err(|message| self.options.error("", format!("column `{}`: {message}", field.name())))?;
                 if is_read(&index) {
                     read.push(index);
@@ -122,6 +127,9 @@ impl Table {
         let timing = self.timing(self.watermark.map_or((0, 0), |(index, delay)| (place(&index), delay)))?;
         let time =
             self.watermark.filter(|_| usage.timed).and_then(|(time, _)| read.iter().position(|&index| index == time));
+        let is_required = |column: &usize| self.not_null.contains(column) || self.primary_key.contains(column);
+        let declared =
+            self.payload_columns().map(|column| self.schema.field(column).clone().with_nullable(!is_required(&column)));
         Ok(SourcePlan {
             name: self.name().to_owned(),
             kind,
@@ -131,7 +139,8 @@ impl Table {
                 schema,
                 metadata,
                 time,
-                declared: project(&self.payload_columns().collect::<Vec<_>>())?,
+                declared: Arc::new(Schema::new(declared.collect::<Vec<_>>())),
+                primary_key: self.primary_key.iter().map(|&key| self.schema.field(key).name().clone()).collect(),
             },
             compute: compiler.calc(&with_origin, None, outputs, Some(read.len()))?,
             not_null: self.not_null.iter().map(place).collect(),

@@ -1,5 +1,6 @@
 //! Avro records, decoded by arrow-avro with the schema that wrote them.
 
+mod container;
 mod schema;
 
 use anyhow::{Result, anyhow};
@@ -12,6 +13,7 @@ use crate::format::Decode;
 use crate::format::columns::{self, Part, Wanted, usable};
 use crate::json::Faults;
 use crate::source::{Fault, Request};
+pub use container::Container;
 pub use schema::Schema;
 
 pub struct Decoder {
@@ -41,9 +43,7 @@ impl Decoder {
             all.iter().position(|own| own == name).or_else(loose)
         };
         let found = columns.iter().filter_map(|column| Some((column.name().clone(), find(column.name())?)));
-        let (names, mut read): (Vec<_>, Vec<_>) = found.unzip();
-        // arrow-avro cannot count the rows of no columns.
-        read.extend(read.is_empty().then_some(0));
+        let (names, read): (Vec<_>, Vec<_>) = found.unzip();
         let decoder = Self {
             writer: schema.whole()?,
             reader: schema.only(&read)?,
@@ -56,12 +56,12 @@ impl Decoder {
         Ok(decoder)
     }
 
-    pub fn start(&self) -> Result<arrow_avro::reader::Decoder> {
+    fn start(&self) -> Result<arrow_avro::reader::Decoder> {
         start(&self.writer, &self.reader)
     }
 
     /// From what [`Self::start`]'s decoder gives to the declared columns.
-    pub fn fit(&self, batch: &RecordBatch) -> Result<(Vec<ArrayRef>, Faults)> {
+    fn fit(&self, batch: &RecordBatch) -> Result<(Vec<ArrayRef>, Faults)> {
         let found = self.names.iter().cloned().zip(batch.columns().iter().cloned()).collect_vec();
         self.wanted.fit(&found, batch.num_rows(), Vec::new())
     }
@@ -82,8 +82,9 @@ impl Decoder {
 impl Decode for Decoder {
     fn decode(&self, records: &[Option<&[u8]>]) -> Result<(Vec<ArrayRef>, Faults)> {
         let each = records.iter().enumerate();
-        let (usable, mut faults): (Vec<_>, Vec<_>) =
-            each.map(|(row, record)| usable(*record).map(|bytes| (row, bytes)).map_err(|fault| (row, fault))).partition_result();
+        let (usable, mut faults): (Vec<_>, Vec<_>) = each
+            .map(|(row, record)| usable(*record).map(|bytes| (row, bytes)).map_err(|fault| (row, fault)))
+            .partition_result();
         let (mut runs, mut parts) = (vec![&usable[..]], Vec::new());
         // A bad record spoils its decoder, so the records around it are decoded afresh.
         while let Some(run) = runs.pop() {

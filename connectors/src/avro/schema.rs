@@ -64,6 +64,10 @@ impl Schema {
     pub fn only(&self, fields: &[usize]) -> Result<AvroSchema> {
         let mut root = self.root.clone();
         root["fields"] = fields.iter().map(|&index| self.fields()[index].clone()).collect();
+        if fields.is_empty() {
+            // arrow-avro cannot count the rows of no columns.
+            root["fields"] = json!([{"name": "_samestream_nothing", "type": "null", "default": null}]);
+        }
         self.check(&root, 0, &mut 0)?;
         self.inline(&mut root, &mut HashSet::new());
         Ok(AvroSchema::new(root.to_string()))
@@ -110,11 +114,15 @@ impl Schema {
 fn children(value: &mut Value) -> Vec<&mut Value> {
     match value {
         Value::Array(branches) => branches.iter_mut().collect(),
-        Value::Object(object) => Vec::from_iter(object.iter_mut().flat_map(|(key, child)| match (key.as_str(), child) {
-            ("fields", Value::Array(fields)) => fields.iter_mut().filter_map(|field| field.get_mut("type")).collect(),
-            ("items" | "values", child) => vec![child],
-            _ => Vec::new(),
-        })),
+        Value::Object(object) => {
+            Vec::from_iter(object.iter_mut().flat_map(|(key, child)| match (key.as_str(), child) {
+                ("fields", Value::Array(fields)) => {
+                    fields.iter_mut().filter_map(|field| field.get_mut("type")).collect()
+                }
+                ("items" | "values", child) => vec![child],
+                _ => Vec::new(),
+            }))
+        }
         _ => Vec::new(),
     }
 }
@@ -159,7 +167,10 @@ fn sql_type(found: &DataType, zone: &Option<Arc<str>>) -> Option<DataType> {
         T::List(item) => T::new_list(sql_type(item.data_type(), zone)?, true),
         T::Map(entries, _) if let T::Struct(pair) = entries.data_type() => {
             let value = Field::new("value", sql_type(pair[1].data_type(), zone)?, true);
-            T::Map(Arc::new(Field::new_struct("entries", vec![Field::new("key", T::Utf8View, false), value], false)), false)
+            T::Map(
+                Arc::new(Field::new_struct("entries", vec![Field::new("key", T::Utf8View, false), value], false)),
+                false,
+            )
         }
         _ => return None,
     })

@@ -28,7 +28,8 @@ pub enum InputFormat {
 impl InputFormat {
     pub fn declared(options: &Options) -> Result<Option<Self>, OptionError> {
         let codecs = Codec::NAMES.iter().map(|&(name, codec)| (name, Self::Records(codec)));
-        options.choice("format", &codecs.chain([("parquet", Self::Parquet)]).collect::<Vec<_>>())
+        let key = if options.values.contains_key("value.format") { "value.format" } else { "format" };
+        options.choice(key, &codecs.chain([("parquet", Self::Parquet)]).collect::<Vec<_>>())
     }
 }
 
@@ -69,6 +70,8 @@ impl FileInfo {
     pub fn format(&self, declared: Option<InputFormat>) -> Result<InputFormat> {
         let extension = self.extensions().nth(self.is_compressed().into()).unwrap_or_default();
         let format = match (extension.as_str(), declared) {
+            ("json" | "jsonl" | "ndjson", Some(changes @ InputFormat::Records(Codec::DebeziumJson))) => changes,
+            ("avro", _) => InputFormat::Records(Codec::Avro),
             ("json" | "jsonl" | "ndjson", _) => InputFormat::Records(Codec::Json),
             ("csv" | "tsv", _) => InputFormat::Records(Codec::Csv),
             ("parquet", _) => InputFormat::Parquet,

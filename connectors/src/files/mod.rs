@@ -15,6 +15,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
+use arrow::array::Int64Array;
 use itertools::Itertools;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -22,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use crate::format::Codec;
 use crate::layout::Opener;
 use crate::options::{OptionError, Options, likely};
-use crate::source::{Chunk, Demand, Opening, Request, Source, Status};
+use crate::source::{Chunk, Demand, LOG_ORDER, Opening, Request, Source, Status};
 use file::{InputFormat, Listed};
 use folders::Folders;
 use listing::Root;
@@ -89,6 +90,8 @@ struct Files {
     sees_all: bool,
     /// Whether each says what columns it has.
     all_named: bool,
+    /// How many a watched folder has given before these.
+    files_before: usize,
     notes: Vec<String>,
 }
 
@@ -151,7 +154,29 @@ impl Files {
             parquet::open(by_group, &folders.inner, opening, from(2))?,
         ];
         let (sees_all, notes) = (skipped.is_none(), skipped.into_iter().collect());
-        Ok(Self { listed, digest: OnceLock::new(), folders, opener, readers, sees_all, all_named, notes })
+        Ok(Self {
+            listed,
+            digest: OnceLock::new(),
+            folders,
+            opener,
+            readers,
+            sees_all,
+            all_named,
+            files_before: 0,
+            notes,
+        })
+    }
+
+    /// Changes apply file by file, and within a file by their first byte.
+    fn in_log_order(&self, file: &Listed, mut chunk: Chunk) -> Result<Chunk> {
+        let (schema, mut columns, rows) = chunk.rows.into_parts();
+        if let Some((place, _)) = schema.column_with_name(LOG_ORDER) {
+            let number = self.files_before + self.listed.iter().take_while(|own| !Arc::ptr_eq(own, file)).count();
+            columns[place] =
+                arrow::compute::kernels::numeric::add(&columns[place], &Int64Array::new_scalar((number as i64) << 40))?;
+        }
+        chunk.rows = crate::json::batch(&schema, columns, rows)?;
+        Ok(chunk)
     }
 
     /// A declared column that no header or schema has is a mistake. One that some lack has drifted.
@@ -191,7 +216,7 @@ impl Source for Files {
                 self.opener.used_json().map(|json| json.check_spelling()).transpose()?;
             }
         }
-        chunks.into_iter().map(|(file, chunk)| self.folders.complete(&file, chunk)).collect()
+        chunks.into_iter().map(|(file, chunk)| self.folders.complete(&file, self.in_log_order(&file, chunk)?)).collect()
     }
 
     fn status(&self) -> Status {

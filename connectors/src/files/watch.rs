@@ -118,7 +118,7 @@ impl Watched {
 
     fn read(&mut self, file: &Listed, demand: &Demand) -> Result<Vec<Chunk>> {
         let mut reading = self.reading.take().map_or_else(|| self.files(vec![file.clone()], None), Ok)?;
-        reading.sees_all = false;
+        (reading.sees_all, reading.files_before) = (false, self.done.len());
         let (chunks, status) = (reading.poll(demand)?, reading.status());
         if status.ended {
             self.notes = self.notes.drain(..).chain(status.notes).unique().collect();

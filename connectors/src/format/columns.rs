@@ -37,19 +37,30 @@ impl Wanted {
     }
 
     pub fn notes(&self) -> Vec<String> {
-        self.absent.iter().map(|(name, _)| format!("no schema had the field `{name}`, so it was NULL throughout")).collect()
+        self.absent
+            .iter()
+            .map(|(name, _)| format!("no schema had the field `{name}`, so it was NULL throughout"))
+            .collect()
     }
 
     /// From the columns that were `found`, by name, to the declared types.
-    pub fn fit(&self, found: &[(String, ArrayRef)], rows: usize, mut faults: Faults) -> Result<(Vec<ArrayRef>, Faults)> {
+    pub fn fit(
+        &self,
+        found: &[(String, ArrayRef)],
+        rows: usize,
+        mut faults: Faults,
+    ) -> Result<(Vec<ArrayRef>, Faults)> {
         let mut columns = Vec::new();
         for field in &self.fields {
             let Some((name, array)) = found.iter().find(|(name, _)| name == field.name()) else {
                 columns.push(new_null_array(field.data_type(), rows));
                 continue;
             };
-            let (column, failures) = conform(array, field.data_type(), self.unit).with_context(|| format!("`{name}`"))?;
-            faults.extend(failures.into_iter().map(|(row, reason)| (row, Fault::Unreadable(format!("`{name}`: {reason}")))));
+            let (column, failures) =
+                conform(array, field.data_type(), self.unit).with_context(|| format!("`{name}`"))?;
+            faults.extend(
+                failures.into_iter().map(|(row, reason)| (row, Fault::Unreadable(format!("`{name}`: {reason}")))),
+            );
             columns.push(column);
         }
         Ok((columns, in_order(faults)))

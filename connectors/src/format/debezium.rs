@@ -34,7 +34,8 @@ pub struct Debezium {
 impl Debezium {
     pub fn new(format: &RecordFormat, request: &Request, signals: &Arc<Signals>) -> Result<Self> {
         let row = |name: &str, fields: Vec<Field>| Field::new_struct(name, fields, true);
-        let (text, number) = (|name| Field::new(name, DataType::Utf8View, true), Field::new("ts_ms", DataType::Int64, true));
+        let (text, number) =
+            (|name| Field::new(name, DataType::Utf8View, true), Field::new("ts_ms", DataType::Int64, true));
         let after: Vec<_> = request.payload().iter().map(|field| field.as_ref().clone()).collect();
         let before = after.iter().filter(|field| request.primary_key.contains(field.name())).cloned().collect();
         let source = row("source", vec![number.clone(), text("db"), text("schema"), text("table")]);
@@ -105,7 +106,9 @@ impl Decode for Debezium {
                 Metadata::Envelope(path) => {
                     as_type(find(&envelope, path)?, self.request.schema.field(columns.len()).data_type())?
                 }
-                _ => Arc::new(deleted.clone()),
+                Metadata::Deleted => Arc::new(deleted.clone()),
+                // Left for the source to fill in.
+                _ => arrow::array::new_null_array(self.request.schema.field(columns.len()).data_type(), records.len()),
             });
         }
         Ok((columns, columns::in_order(faults)))

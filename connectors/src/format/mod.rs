@@ -3,6 +3,7 @@
 pub(crate) mod columns;
 pub(crate) mod confluent;
 pub(crate) mod debezium;
+pub(crate) mod delimited;
 mod raw;
 pub(crate) mod registry;
 
@@ -69,7 +70,7 @@ impl Encode for JsonEncoder {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Codec {
     Csv,
     Json,
@@ -83,7 +84,17 @@ pub enum Codec {
 }
 
 impl Codec {
-    pub const NAMES: &[(&str, Self)] = &[("csv", Self::Csv), ("json", Self::Json), ("raw", Self::Raw), ("protobuf", Self::Protobuf), ("protobuf-confluent", Self::ProtobufConfluent), ("avro", Self::Avro), ("avro-confluent", Self::AvroConfluent), ("debezium-json", Self::DebeziumJson), ("debezium-avro-confluent", Self::DebeziumAvroConfluent)];
+    pub const NAMES: &[(&str, Self)] = &[
+        ("csv", Self::Csv),
+        ("json", Self::Json),
+        ("raw", Self::Raw),
+        ("protobuf", Self::Protobuf),
+        ("protobuf-confluent", Self::ProtobufConfluent),
+        ("avro", Self::Avro),
+        ("avro-confluent", Self::AvroConfluent),
+        ("debezium-json", Self::DebeziumJson),
+        ("debezium-avro-confluent", Self::DebeziumAvroConfluent),
+    ];
 
     pub fn name(self) -> &'static str {
         Self::NAMES.iter().find(|(_, codec)| *codec == self).map_or("", |(name, _)| name)
@@ -189,15 +200,21 @@ impl RecordFormat {
             Codec::Raw => Box::new(raw::Raw::writing(schema)?),
             Codec::Protobuf => Box::new(protobuf::Encoder::new(protobuf::declared_message(self)?, schema)?),
             Codec::ProtobufConfluent => {
-                let message =
-                    if self.has("schema") { protobuf::declared_message(self)? } else { protobuf::message_for(schema.fields())? };
+                let message = if self.has("schema") {
+                    protobuf::declared_message(self)?
+                } else {
+                    protobuf::message_for(schema.fields())?
+                };
                 let encoder = protobuf::Encoder::new(message.clone(), schema)?;
                 let registry = Registry::new(self, Some(signals))?;
                 Box::new(encoder.with_prefix(protobuf::register(&registry, &self.subject(Some(topic))?, &message)?))
             }
             other => bail!(self.options.error(
                 &format!("{}format", self.side),
-                format!("'{}' can be read, but not written: use 'json', 'protobuf' or 'protobuf-confluent'", other.name())
+                format!(
+                    "'{}' can be read, but not written: use 'json', 'protobuf' or 'protobuf-confluent'",
+                    other.name()
+                )
             )),
         })
     }
@@ -209,7 +226,9 @@ impl RecordFormat {
             Codec::ProtobufConfluent if !self.has("schema") => {
                 protobuf::columns_of(&protobuf::named_message(self, &self.latest()?)?, zone)?
             }
-            Codec::Protobuf | Codec::ProtobufConfluent => protobuf::columns_of(&protobuf::declared_message(self)?, zone)?,
+            Codec::Protobuf | Codec::ProtobufConfluent => {
+                protobuf::columns_of(&protobuf::declared_message(self)?, zone)?
+            }
             Codec::Avro if self.has("schema") => avro::Schema::declared(self, &Schema::empty())?.columns(zone)?,
             Codec::AvroConfluent => registered()?,
             Codec::DebeziumAvroConfluent => match registered()?.find("after").map(|(_, after)| after.data_type()) {

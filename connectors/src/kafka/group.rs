@@ -37,7 +37,10 @@ impl Group {
             let (_finished, Some(_alone)) = (finished, self.committing.try_lock()) else { return };
             let outcome = self.client.commit(&offsets, CommitMode::Sync);
             if let (false, Err(error)) = (self.is_failing.swap(outcome.is_err(), Relaxed), outcome) {
-                tracing::warn!("table `{}`: cannot commit offsets, so lag monitors will be behind: {error}", self.table);
+                tracing::warn!(
+                    "table `{}`: cannot commit offsets, so lag monitors will be behind: {error}",
+                    self.table
+                );
             }
         });
         wait.recv_timeout(PATIENCE).ok();

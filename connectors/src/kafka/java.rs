@@ -75,7 +75,8 @@ fn login(entry: &str) -> Option<(String, String)> {
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\\(.)").expect("it is valid"));
     let module = entry.split_whitespace().next()?.rsplit('.').next()?;
     let setting = |name: &str| {
-        let (_, [_, value]) = SETTING.captures_iter(entry).map(|found| found.extract()).find(|(_, [own, _])| *own == name)?;
+        let (_, [_, value]) =
+            SETTING.captures_iter(entry).map(|found| found.extract()).find(|(_, [own, _])| *own == name)?;
         Some(ESCAPE.replace_all(value, "$1").into_owned())
     };
     setting("username").zip(setting("password")).filter(|_| matches!(module, "PlainLoginModule" | "ScramLoginModule"))
@@ -85,8 +86,12 @@ fn login(entry: &str) -> Option<(String, String)> {
 mod tests {
     #[test]
     fn a_jaas_entry_gives_its_user_and_password() {
-        let login = |settings: &str| super::login(&format!("org.apache.kafka.scram.ScramLoginModule required {settings};"));
-        assert_eq!(login(r#"username="ann" password="a \"b\" username=c;\\""#), Some(("ann".into(), r#"a "b" username=c;\"#.into())));
+        let login =
+            |settings: &str| super::login(&format!("org.apache.kafka.scram.ScramLoginModule required {settings};"));
+        assert_eq!(
+            login(r#"username="ann" password="a \"b\" username=c;\\""#),
+            Some(("ann".into(), r#"a "b" username=c;\"#.into()))
+        );
         assert_eq!(login("password = 'x y'\n username=bob"), Some(("bob".into(), "x y".into())));
         assert_eq!(login(r#"username="ann""#), None);
         assert_eq!(super::login(r#"Krb5LoginModule required username="a" password="b";"#), None);

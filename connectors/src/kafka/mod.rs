@@ -22,6 +22,8 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use serde::Deserialize;
 
+use crate::format::RecordFormat;
+use crate::options::{OptionError, Options};
 use crate::source::{Acknowledgement, Backlog, Chunk, Demand, Opening, Partition, Request, Signals, Source, Status};
 use client::{Client, Complaints};
 use group::Group;
@@ -30,7 +32,7 @@ use native::{Event, Queue};
 use position::{Cursor, Position, offsets_of};
 use records::Fetched;
 use rows::RowDecoder;
-pub use rows::{is_upsert, key_columns};
+pub use rows::is_upsert;
 use topics::{Start, Topics};
 
 pub const OPTIONS: &[&str] = &[
@@ -68,6 +70,22 @@ struct Kafka {
     bounded: bool,
     group: Option<Arc<Group>>,
     signals: Arc<Signals>,
+}
+
+/// Checks how the options go together, without needing their variables.
+pub fn check(options: &Options) -> Result<(), OptionError> {
+    match ["topic", "topic-pattern"].map(|key| options.values.contains_key(key)) {
+        [true, true] => return Err(options.error("topic-pattern", "give 'topic' or 'topic-pattern', not both")),
+        [_, false] => options.require("topic")?,
+        _ => {}
+    }
+    if RecordFormat::key(options)?.is_some_and(|format| format.codec.is_debezium()) {
+        return Err(options.error("key.format", "a key holds no changes: use 'json' or 'avro-confluent'"));
+    }
+    if is_upsert(options) && RecordFormat::value(options)?.codec.is_debezium() {
+        return Err(options.error("connector", "read Debezium's changes with 'connector' = 'kafka'"));
+    }
+    Ok(())
 }
 
 pub fn open(request: &Request, opening: &Opening) -> Result<Box<dyn Source>> {
@@ -213,7 +231,6 @@ impl Source for Kafka {
         Status {
             partitions: cursors.iter().map(partition).collect(),
             floor: None,
-            within_file: None,
             within_file: None,
             caught_up,
             ended: caught_up && self.bounded,

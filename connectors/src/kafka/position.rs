@@ -44,7 +44,10 @@ impl Position {
         let mut position = Self { cluster_id: view.cluster_id.clone(), ..Self::default() };
         position.follow(view)?;
         for cursor in &mut position.cursors {
-            let (span, place) = (cursor.span(view).unwrap_or_default(), format!("partition {} of '{}'", cursor.partition, cursor.topic));
+            let (span, place) = (
+                cursor.span(view).unwrap_or_default(),
+                format!("partition {} of '{}'", cursor.partition, cursor.topic),
+            );
             let at = |edge| if edge == Edge::Latest { span.end } else { span.start };
             let found = match found.find_partition(&cursor.topic, cursor.partition).map(|found| found.offset()) {
                 Some(Offset::Offset(offset)) => Some(offset),
@@ -60,7 +63,11 @@ impl Position {
             };
             let Span { start: first, end } = span;
             let is_given = matches!(start, Start::Offsets(_));
-            ensure!(!is_given || (first..=end).contains(&cursor.next), "{place} has the offsets {first} to {end}, and not {}", cursor.next);
+            ensure!(
+                !is_given || (first..=end).contains(&cursor.next),
+                "{place} has the offsets {first} to {end}, and not {}",
+                cursor.next
+            );
         }
         if let Start::Offsets(offsets) = start {
             let stray = offsets.keys().find(|&&partition| !(0..position.cursors.len() as i32).contains(&partition));
@@ -72,10 +79,14 @@ impl Position {
     /// Refuses to go on from a checkpoint if that would skip records or read another log.
     pub fn check(&mut self, view: &View, topics: &Topics) -> Result<()> {
         for topic in self.topic_ids.keys() {
-            ensure!(topics.includes(topic), "the checkpoint's offsets are for the topic '{topic}', which the table no longer reads");
+            ensure!(
+                topics.includes(topic),
+                "the checkpoint's offsets are for the topic '{topic}', which the table no longer reads"
+            );
         }
         self.follow(view)?;
-        let is_lost = |cursor: &&Cursor| cursor.span(view).is_some_and(|span| !(span.start..=span.end).contains(&cursor.next));
+        let is_lost =
+            |cursor: &&Cursor| cursor.span(view).is_some_and(|span| !(span.start..=span.end).contains(&cursor.next));
         self.cursors.iter().find(is_lost).map_or(Ok(()), |cursor| Err(anyhow::anyhow!(cursor.lost())))
     }
 
@@ -93,8 +104,13 @@ impl Position {
                 *self.topic_ids.entry(name.clone()).or_insert_with(|| topic.id.clone()) == topic.id,
                 "the topic '{name}' was deleted and made anew, so the job's offsets are for another log"
             );
-            let added = (0..).zip(&topic.partitions).filter(|(partition, _)| !known.contains(&(name.clone(), *partition)));
-            self.cursors.extend(added.map(|(partition, span)| Cursor { topic: name.clone(), partition, next: span.start }));
+            let added =
+                (0..).zip(&topic.partitions).filter(|(partition, _)| !known.contains(&(name.clone(), *partition)));
+            self.cursors.extend(added.map(|(partition, span)| Cursor {
+                topic: name.clone(),
+                partition,
+                next: span.start,
+            }));
         }
         Ok(())
     }

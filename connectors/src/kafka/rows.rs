@@ -26,13 +26,16 @@ pub fn is_upsert(options: &Options) -> bool {
 pub fn key_columns(options: &Options, columns: &Schema, primary_key: &[String]) -> Result<Vec<String>, OptionError> {
     let listed = options.text("key.fields")?;
     match (RecordFormat::key(options)?, listed) {
-        (_, Some(_)) if is_upsert(options) => Err(options.error("key.fields", "the key of upsert-kafka is its PRIMARY KEY")),
+        (_, Some(_)) if is_upsert(options) => {
+            Err(options.error("key.fields", "the key of upsert-kafka is its PRIMARY KEY"))
+        }
         _ if is_upsert(options) => options.require("key.format").map(|()| primary_key.to_vec()),
         (None, None) => Ok(Vec::new()),
         (Some(_), Some(listed)) => {
             let find = |name: &str| {
                 let found = crate::files::conform::find_field(columns.fields(), name.trim()).ok().flatten();
-                let unknown = || options.error("key.fields", format!("'key.fields' names `{name}`, which is no stored column"));
+                let unknown =
+                    || options.error("key.fields", format!("'key.fields' names `{name}`, which is no stored column"));
                 found.map(|index| columns.field(index).name().clone()).ok_or_else(unknown)
             };
             listed.split(';').map(find).collect()
@@ -59,15 +62,19 @@ impl RowDecoder {
     pub fn new(request: &Request, signals: &Arc<Signals>) -> Result<Self> {
         let (options, is_upsert) = (&request.options, is_upsert(&request.options));
         let in_key = key_columns(options, &request.declared, &request.primary_key)?;
-        let is_key = |place: usize| place < request.payload().len() && in_key.contains(request.schema.field(place).name());
+        let is_key =
+            |place: usize| place < request.payload().len() && in_key.contains(request.schema.field(place).name());
         let places = 0..request.schema.fields().len();
 
-        let (key_format, key_places) = (RecordFormat::key(options)?, places.clone().filter(|&place| is_key(place)).collect_vec());
+        let (key_format, key_places) =
+            (RecordFormat::key(options)?, places.clone().filter(|&place| is_key(place)).collect_vec());
         let key = match key_format.as_ref().filter(|_| !key_places.is_empty()) {
             Some(format) => {
-                let (mut own, prefix) = (request.only(&key_places)?, options.text("key.fields-prefix")?.unwrap_or_default());
+                let (mut own, prefix) =
+                    (request.only(&key_places)?, options.text("key.fields-prefix")?.unwrap_or_default());
                 let declared: Vec<_> = in_key.iter().map(|name| own.declared.index_of(name)).try_collect()?;
-                (own.schema, own.declared) = (unprefixed(&own.schema, &prefix), unprefixed(&own.declared.project(&declared)?, &prefix));
+                (own.schema, own.declared) =
+                    (unprefixed(&own.schema, &prefix), unprefixed(&own.declared.project(&declared)?, &prefix));
                 Some(Side { decoder: format.decoder(&own, signals)?, places: key_places })
             }
             None => None,
@@ -101,7 +108,9 @@ impl RowDecoder {
     pub fn decode(&self, mut records: Fetched) -> Result<Chunk> {
         let (schema, values) = (&self.request.schema, records.values());
         let (mut found, mut faults) = self.value.decoder.decode(&values)?;
-        let nulls_in = |records: &[Option<&[u8]>]| -> BooleanArray { records.iter().map(|record| Some(record.is_none())).collect() };
+        let nulls_in = |records: &[Option<&[u8]>]| -> BooleanArray {
+            records.iter().map(|record| Some(record.is_none())).collect()
+        };
         if self.is_upsert {
             let deleted = nulls_in(&values);
             faults.retain(|(_, fault)| !matches!(fault, Fault::Tombstone));
@@ -155,10 +164,12 @@ fn metadata(records: &Fetched, content: Metadata, to: &DataType) -> Result<Array
         }
         Metadata::Headers => records.headers()?,
         // A key that moves when partitions are added mostly moves to a new one, which is later.
-        Metadata::LogOrder => {
-            Arc::new(Int64Array::from_iter_values(records.offsets.iter().map(|offset| partition << OFFSET_BITS | offset)))
+        Metadata::LogOrder => Arc::new(Int64Array::from_iter_values(
+            records.offsets.iter().map(|offset| partition << OFFSET_BITS | offset),
+        )),
+        Metadata::Deleted => {
+            Arc::new(records.values().iter().map(|value| Some(value.is_none())).collect::<BooleanArray>())
         }
-        Metadata::Deleted => Arc::new(records.values().iter().map(|value| Some(value.is_none())).collect::<BooleanArray>()),
         Metadata::Envelope(_) => arrow::array::new_null_array(to, rows),
     };
     Ok(cast(&column, to)?)

@@ -8,11 +8,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use arrow::array::{Array, AsArray};
 use arrow::array::{
     ArrayRef, BooleanArray, Float32Array, Float64Array, Int32Array, Int64Array, ListArray, MapArray, StringViewArray,
     StructArray, UInt32Array, UInt64Array, make_view,
 };
-use arrow::array::{Array, AsArray};
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
@@ -104,7 +104,8 @@ impl Column {
             values,
             wire: if field.is_group() { WireType::StartGroup } else { kind.wire_type() },
             valid: Vec::new(),
-            defaults: !field.supports_presence() || (field.parent_message().is_map_entry() && kind.as_message().is_none()),
+            defaults: !field.supports_presence()
+                || (field.parent_message().is_map_entry() && kind.as_message().is_none()),
         })
     }
 
@@ -254,9 +255,13 @@ fn numbers(kind: &Kind, named: bool, bits: Vec<u64>, nulls: Option<NullBuffer>) 
         Kind::Int32 | Kind::Sfixed32 | Kind::Enum(_) => {
             Arc::new(Int32Array::new(each.map(|bits| bits as i32).collect(), nulls))
         }
-        Kind::Sint32 => Arc::new(Int32Array::new(each.map(|bits| unzigzag(bits & 0xffff_ffff) as i32).collect(), nulls)),
+        Kind::Sint32 => {
+            Arc::new(Int32Array::new(each.map(|bits| unzigzag(bits & 0xffff_ffff) as i32).collect(), nulls))
+        }
         Kind::Sint64 => Arc::new(Int64Array::new(each.map(unzigzag).collect(), nulls)),
-        Kind::Uint32 | Kind::Fixed32 => Arc::new(Int64Array::new(each.map(|bits| i64::from(bits as u32)).collect(), nulls)),
+        Kind::Uint32 | Kind::Fixed32 => {
+            Arc::new(Int64Array::new(each.map(|bits| i64::from(bits as u32)).collect(), nulls))
+        }
         Kind::Uint64 | Kind::Fixed64 if bits.iter().any(|&bits| bits > i64::MAX as u64) => {
             Arc::new(UInt64Array::new(bits.into(), nulls))
         }

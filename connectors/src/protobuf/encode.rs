@@ -110,7 +110,8 @@ impl Field {
             _ => return,
         };
         // A list cannot hold NULL, so such an item is written as the default.
-        let write = |row, out: &mut Vec<u8>| self.values.write(Some(row).filter(|&row| is_valid(&self.nulls, row)), out);
+        let write =
+            |row, out: &mut Vec<u8>| self.values.write(Some(row).filter(|&row| is_valid(&self.nulls, row)), out);
         if self.packed && !rows.is_empty() {
             encode_key(self.number, WireType::LengthDelimited, out);
             return delimited(out, |out| rows.for_each(|row| write(row, out)));
@@ -147,7 +148,10 @@ impl Values {
                 };
                 let seconds = part(&|ticks| ticks.div_euclid(1_000_000_000 / nanos));
                 let fraction = part(&|ticks| ticks.rem_euclid(1_000_000_000 / nanos) * nanos);
-                Self::Message(fields(message, &StructArray::try_from(vec![("seconds", seconds), ("nanos", fraction)])?)?)
+                Self::Message(fields(
+                    message,
+                    &StructArray::try_from(vec![("seconds", seconds), ("nanos", fraction)])?,
+                )?)
             }
             (Kind::String, from, _) if !from.is_nested() => Self::Text(text()?),
             (Kind::Bytes, from, _) if from.is_string() => {
@@ -200,7 +204,9 @@ impl Values {
             (_, None) => out.push(0),
             (Self::Text(texts), Some(row)) => delimited(out, |out| out.extend_from_slice(texts.value(row).as_bytes())),
             (Self::Bytes(values), Some(row)) => delimited(out, |out| out.extend_from_slice(&values[row])),
-            (Self::Message(fields), Some(row)) => delimited(out, |out| fields.iter().for_each(|field| field.write(row, out))),
+            (Self::Message(fields), Some(row)) => {
+                delimited(out, |out| fields.iter().for_each(|field| field.write(row, out)))
+            }
         }
     }
 }

@@ -39,11 +39,14 @@ pub struct Message {
 
 /// By exact name, or else in another case or as JSON spells it, if only one field has that.
 pub fn find_field(message: &MessageDescriptor, name: &str) -> Result<Option<FieldDescriptor>> {
-    let loose = |field: &FieldDescriptor| [field.name(), field.json_name()].iter().any(|own| own.eq_ignore_ascii_case(name));
+    let loose =
+        |field: &FieldDescriptor| [field.name(), field.json_name()].iter().any(|own| own.eq_ignore_ascii_case(name));
     match (message.get_field_by_name(name), message.fields().filter(loose).at_most_one()) {
         (Some(exact), _) => Ok(Some(exact)),
         (None, Ok(only)) => Ok(only),
-        (None, Err(several)) => bail!("`{name}` could be `{}`", several.map(|field| field.name().to_owned()).join("` or `")),
+        (None, Err(several)) => {
+            bail!("`{name}` could be `{}`", several.map(|field| field.name().to_owned()).join("` or `"))
+        }
     }
 }
 
@@ -51,7 +54,9 @@ impl Message {
     pub fn new(message: &MessageDescriptor, wanted: &Fields) -> Result<Self> {
         let mut read = Vec::new();
         for column in wanted {
-            read.extend(find_field(message, column.name())?.map(|field| (column.name().as_str(), field, column.data_type())));
+            read.extend(
+                find_field(message, column.name())?.map(|field| (column.name().as_str(), field, column.data_type())),
+            );
         }
         Self::of_fields(message, &read)
     }

@@ -32,7 +32,8 @@ impl Walk<'_> {
             return Fields::empty();
         }
         self.within.push(message.clone());
-        let fields = message.fields().filter_map(|field| Some(Field::new(field.name(), self.field(&field)?, true))).collect();
+        let fields =
+            message.fields().filter_map(|field| Some(Field::new(field.name(), self.field(&field)?, true))).collect();
         self.within.pop();
         fields
     }
@@ -68,8 +69,10 @@ impl Walk<'_> {
 
 /// A message named `Record` with a field for each column, numbered in order.
 pub fn message_for(columns: &Fields) -> Result<MessageDescriptor> {
-    let text = format!("syntax = 'proto3'; import 'google/protobuf/timestamp.proto'; {}", definition("Record", columns)?);
-    let file = compile_text(&text, &Default::default()).context("the columns' names must be ones that Protobuf allows")?;
+    let text =
+        format!("syntax = 'proto3'; import 'google/protobuf/timestamp.proto'; {}", definition("Record", columns)?);
+    let file =
+        compile_text(&text, &Default::default()).context("the columns' names must be ones that Protobuf allows")?;
     file.messages().next().context("no message")
 }
 
@@ -88,7 +91,9 @@ fn definition(name: &str, columns: &Fields) -> Result<String> {
                     body += &definition(&format!("Row{number}"), fields)?;
                     format!("Row{number}")
                 }
-                nested if nested.is_nested() => bail!("`{}`: Protobuf has no list or map directly in another", column.name()),
+                nested if nested.is_nested() => {
+                    bail!("`{}`: Protobuf has no list or map directly in another", column.name())
+                }
                 _ => "string".into(),
             })
         };

@@ -213,6 +213,9 @@ impl Lowering<'_> {
 
     fn scan(&mut self, scan: &TableScan, needs: &Needs) -> Result<Stream> {
         let table = as_table(&scan.source).expect("views are inlined");
+        if let Some(changes) = &table.changes {
+            return self.lower(&changes.latest, needs);
+        }
         let time = table.watermark.filter(|_| needs.time).map(|(time, _)| time);
         let used: Vec<_> = needs.columns.iter().copied().chain(time).sorted().dedup().collect();
         let tables = &mut self.graph.tables;

@@ -44,6 +44,7 @@ pub struct TableDefinition<'a> {
     pub name: Ident,
     pub columns: Vec<ColumnDefinition<'a>>,
     pub watermark: Option<(Ident, Tokens<'a>)>,
+    pub primary_key: Vec<Ident>,
     pub options: Vec<(Ident, String)>,
 }
 
@@ -180,8 +181,13 @@ impl<'a> StatementParser<'a, '_> {
     }
 
     fn table(&mut self) -> Result<TableDefinition<'a>> {
-        let mut table =
-            TableDefinition { name: self.new_name()?, columns: Vec::new(), watermark: None, options: Vec::new() };
+        let mut table = TableDefinition {
+            name: self.new_name()?,
+            columns: Vec::new(),
+            watermark: None,
+            primary_key: Vec::new(),
+            options: Vec::new(),
+        };
         if self.parser.peek_token() == Token::LParen {
             self.list(|this| this.element(&mut table))?;
         }
@@ -204,7 +210,7 @@ impl<'a> StatementParser<'a, '_> {
                 .map_or(Ok(()), |(column, _)| Err(Problem::at(column.span.start, "a table has one WATERMARK")));
         }
         if self.words("PRIMARY KEY") {
-            self.parser.parse_parenthesized_column_list(IsOptional::Mandatory, false)?;
+            table.primary_key = self.parser.parse_parenthesized_column_list(IsOptional::Mandatory, false)?;
             return if self.words("NOT ENFORCED") {
                 Ok(())
             } else {
@@ -218,7 +224,10 @@ impl<'a> StatementParser<'a, '_> {
             Content::Payload(TypeParser::parse(&mut self.parser, self.zone)?)
         };
         let not_null = self.words("NOT NULL");
-        let _ = self.words("NULL") || self.words("PRIMARY KEY NOT ENFORCED");
+        let _ = self.words("NULL");
+        if self.words("PRIMARY KEY NOT ENFORCED") {
+            table.primary_key.push(name.clone());
+        }
         if let Content::Payload(data_type) = &content
             && self.words("METADATA")
         {
