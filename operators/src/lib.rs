@@ -8,6 +8,7 @@ pub mod calc;
 mod keyed;
 pub mod over;
 mod packed;
+pub mod pattern;
 pub mod time;
 pub mod union;
 pub mod unnest;

@@ -13,6 +13,7 @@ use datafusion_expr::{AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF
 use datafusion_functions::core::planner::CoreFunctionPlanner;
 use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
 use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
+use datafusion_functions_nested::planner::FieldAccessPlanner;
 use datafusion_optimizer::Analyzer;
 use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use datafusion_sql::sqlparser::ast::{self, SelectItem, SetExpr, Spanned, Visit, VisitMut, Visitor};
@@ -25,6 +26,7 @@ use super::functions::Scalars;
 use super::functions::aggregates::{self, AGGREGATES, CountRows, WINDOW_FUNCTIONS};
 use super::functions::clauses::Variants;
 use super::functions::group_windows::{GroupBound, GroupWindows};
+use super::functions::pattern::{self, Patterns};
 use super::functions::unnest::Unnests;
 use super::functions::windows::{WINDOW_COLUMNS, WindowTables};
 use super::scalar::Compiler;
@@ -74,9 +76,10 @@ impl Catalog {
                 Arc::new(CoreFunctionPlanner::default()),
                 Arc::new(DatetimeFunctionPlanner),
                 Arc::new(UnicodeFunctionPlanner),
+                Arc::new(FieldAccessPlanner),
                 Arc::new(CountRows),
             ],
-            relation_planners: vec![Arc::new(WindowTables), Arc::new(Unnests)],
+            relation_planners: vec![Arc::new(WindowTables), Arc::new(Unnests), Arc::new(Patterns)],
         }
     }
 
@@ -189,6 +192,7 @@ impl Visitor for Checks<'_> {
         let known: Vec<_> = scalars
             .names()
             .chain(ours)
+            .chain(pattern::FUNCTIONS)
             .chain(["tumble", "hop", "cumulate", "session", "descriptor", "unnest"])
             .collect();
         let unknown = || format!("there is no function `{}`{}", call.name, did_you_mean(&name, known.iter().copied()));

@@ -7,6 +7,7 @@ mod json;
 mod kafka;
 mod oracle;
 mod over;
+mod patterns;
 mod s3;
 mod state;
 mod support;

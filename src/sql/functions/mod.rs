@@ -3,6 +3,7 @@
 pub mod aggregates;
 pub mod clauses;
 pub mod group_windows;
+pub mod pattern;
 pub mod unnest;
 pub mod windows;
 

@@ -7,6 +7,7 @@ mod calls;
 mod facts;
 mod group;
 mod over;
+mod pattern;
 mod prune;
 mod rank;
 mod union;
@@ -27,6 +28,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::as_table;
 use super::error::{Problem, Result};
+use super::functions::pattern::Recognize;
 use super::scalar::{Compiler, bind_with, column, place_of};
 use super::table::{Table, Usage};
 use crate::graph::{Node, ORIGIN, Step};
@@ -179,6 +181,7 @@ impl Lowering<'_> {
             LogicalPlan::Sort(sort) => self.sort(plan, sort, needs),
             LogicalPlan::Limit(limit) => self.limit(limit, needs),
             LogicalPlan::Unnest(unnest) => self.unnest(unnest, needs),
+            LogicalPlan::Extension(_) if let Some(node) = Recognize::of(plan) => self.pattern(node, needs),
             LogicalPlan::Values(values) => self.values(plan, &values.values, needs),
             LogicalPlan::EmptyRelation(empty) => {
                 let row = vec![Expr::default(); empty.schema.fields().len()];

@@ -1,6 +1,7 @@
 //! The statements of a job file. Queries and expressions stay tokens here, for DataFusion to plan.
 
 pub mod exclusion;
+pub mod patterns;
 pub mod spelling;
 pub mod tokens;
 pub mod types;

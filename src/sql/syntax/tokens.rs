@@ -59,5 +59,5 @@ pub fn prepare(tokens: &[TokenWithSpan], variables: &Variables) -> Result<Vec<To
         }
         at += consumed;
     }
-    Ok(super::windows::table_arguments(prepared))
+    super::patterns::rewrite(super::windows::table_arguments(prepared))
 }

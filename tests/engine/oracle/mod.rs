@@ -4,6 +4,7 @@ mod aggregates;
 mod features;
 mod naive;
 mod over;
+mod patterns;
 mod trial;
 mod updating;
 mod windows;

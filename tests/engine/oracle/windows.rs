@@ -148,6 +148,22 @@ proptest! {
         same(&query, &result(&trial, &events, "", &query)?, &grouped(&rows, &groups, &[aggregate]))?;
     }
 
+    #[test]
+    fn the_top_of_each_window_matches_the_oracle(
+        events in events(1..100, 0.2), window in window(), top in 1..4usize, trial in trial(25),
+    ) {
+        let groups = [vec![START, END], window.keys_or(vec![K, G])].concat();
+        let query = format!(
+            "SELECT window_start, window_end, COUNT(*) AS n FROM {} GROUP BY {}
+             QUALIFY ROW_NUMBER() OVER (PARTITION BY window_start, window_end ORDER BY COUNT(*) DESC) <= {top}",
+            window.table(false), names(&groups),
+        );
+        let counts = grouped(&window.rows(&events), &groups, &[Aggregate { function: Function::CountRows, above: None }]);
+        let counts = counts.iter().map(|row| pick(row, &[0, 1, groups.len()])).sorted().collect_vec();
+        let tops = counts.chunk_by(|left, right| left[..2] == right[..2]).flat_map(|all| all.iter().tail(top));
+        same(&query, &result(&trial, &events, "", &query)?, &tops.cloned().collect_vec())?;
+    }
+
     /// A result behind the step's watermark would reach the next step out of order.
     #[test]
     fn results_of_windows_feed_over(events in events(1..100, 0.4), window in window(), trial in trial(25)) {
