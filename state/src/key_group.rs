@@ -29,6 +29,12 @@ pub fn hash_key(key: &[u64]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(key))
 }
 
+/// Keys are a few words long, for which a loop beats a call to memcmp.
+#[inline]
+pub fn same_key(left: &[u64], right: &[u64]) -> bool {
+    left.len() == right.len() && left.iter().zip(right).all(|(left, right)| left == right)
+}
+
 /// Takes middle bits, since the hash table uses those at both ends.
 #[inline]
 pub fn group_of(hash: u64) -> usize {
@@ -128,9 +134,7 @@ impl<S: KeyState> KeyGroup<S> {
 
     #[inline]
     fn find(&self, hash: u64, key: &[u64]) -> Option<KeyId> {
-        // Keys are a few words long, for which a loop beats a call to memcmp.
-        let same = |known: &[u64]| known.len() == key.len() && known.iter().zip(key).all(|(left, right)| left == right);
-        self.ids.find(hash, |&id| same(&self.keys[id as usize])).copied()
+        self.ids.find(hash, |&id| same_key(&self.keys[id as usize], key)).copied()
     }
 
     fn insert(&mut self, hash: u64, key: &[u64]) -> KeyId {

@@ -13,7 +13,7 @@ mod store;
 mod timers;
 
 pub use checkpoint::Checkpoints;
-pub use key_group::{KEY_GROUPS, KeyGroup, KeyId, KeyState, NEVER, group_of, hash_key};
+pub use key_group::{KEY_GROUPS, KeyGroup, KeyId, KeyState, NEVER, group_of, hash_key, same_key};
 pub use pool::{Pool, Share};
 pub use row_log::{Cursor, Pages, RowLog, row_words};
 pub use store::{Changes, Frozen, Space, Store};

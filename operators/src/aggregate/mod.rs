@@ -90,6 +90,15 @@ impl Aggregate {
         self.rule.empty(removal)
     }
 
+    /// Whether an accumulator that no row leaves stays small, whatever is added.
+    pub fn is_bounded(&self) -> bool {
+        match self.empty(Removal::Never) {
+            Accumulator::Count(_) | Accumulator::Sum(..) => true,
+            Accumulator::Best(_) => self.rule.tuple.is_none() && self.argument.is_some_and(Slot::is_word),
+            _ => false,
+        }
+    }
+
     /// Adds a row, or takes it out again if `times` is negative.
     #[inline(always)]
     pub fn add(&self, accumulator: &mut Accumulator, row: &[u64], times: i64) {

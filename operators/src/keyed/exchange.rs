@@ -59,8 +59,7 @@ impl Parcel {
         let hashes: Vec<_> = (0..rows).map(|row| hash_key(keys.row(row))).collect();
         let (order, ends) = bucket(hashes.iter().map(|&hash| group_of(hash)), KEY_GROUPS);
 
-        let packer =
-            Packer::new(&side.row_layout, side.wanted.columns.iter().map(|(column, _)| batch.column(*column)))?;
+        let packer = Packer::new(&side.row_layout, side.wanted.of(&batch))?;
         let (mut row_starts, mut starts, mut at) = (packer.lengths(rows), vec![(0, 0)], 0);
         for (group, end) in ends.into_iter().enumerate() {
             for row in order[starts[group].0 as usize..end as usize].iter().map(|&row| row as usize) {

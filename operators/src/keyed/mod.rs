@@ -10,6 +10,7 @@ mod group;
 mod output;
 
 use anyhow::Result;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, SchemaRef};
 use rayon::prelude::*;
@@ -60,6 +61,10 @@ impl Wanted {
             self.columns.push((column, data_type.clone()));
             self.columns.len() - 1
         })
+    }
+
+    pub fn of<'a>(&'a self, batch: &'a RecordBatch) -> impl Iterator<Item = &'a ArrayRef> {
+        self.columns.iter().map(|(column, _)| batch.column(*column))
     }
 
     pub fn layout(&self) -> Layout {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, MAX_INLINE_VIEW_LEN, StringViewArray,
-    make_array, new_null_array,
+    Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, BinaryViewBuilder, BooleanArray, MAX_INLINE_VIEW_LEN,
+    StringViewArray, make_array, new_null_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
@@ -43,7 +43,7 @@ fn physical(data_type: &DataType) -> Physical {
         T::Float32 => Physical::F32,
         T::Float64 => Physical::F64,
         T::Decimal128(..) => Physical::Decimal,
-        T::Utf8View => Physical::Text,
+        T::Utf8View | T::BinaryView => Physical::Text,
         _ => Physical::Encoded,
     }
 }
@@ -64,7 +64,7 @@ enum Values {
     Presence,
     Words(Vec<u64>),
     Decimals(Vec<[u8; 16]>),
-    Text(StringViewArray),
+    Text(BinaryViewArray),
     Encoded(Rows),
 }
 
@@ -90,7 +90,10 @@ impl<'a> Packer<'a> {
                 Physical::F32 => Values::Words(each(array, |value: f32| float_word(value.into()))),
                 Physical::F64 => Values::Words(each(array, float_word)),
                 Physical::Decimal => Values::Decimals(each(array, decimal_bytes)),
-                Physical::Text => Values::Text(array.as_string_view().clone()),
+                Physical::Text => Values::Text(match array.as_string_view_opt() {
+                    Some(text) => text.clone().to_binary_view(),
+                    None => array.as_binary_view().clone(),
+                }),
                 Physical::Encoded => {
                     Values::Encoded(converter(array.data_type())?.convert_columns(std::slice::from_ref(array))?)
                 }
@@ -202,10 +205,10 @@ fn append(words: &mut [u64], cell: usize, bytes: &[u8]) {
 
 /// Short text is in its view, padded with zeros, which spares a call to memcpy.
 #[inline]
-fn append_text(words: &mut [u64], cell: usize, text: &StringViewArray, row: usize) {
+fn append_text(words: &mut [u64], cell: usize, text: &BinaryViewArray, row: usize) {
     let view = text.views()[row];
     if view as u32 > MAX_INLINE_VIEW_LEN {
-        return append(words, cell, text.value(row).as_bytes());
+        return append(words, cell, text.value(row));
     }
     let room = reserve(words, cell, view as u32 as usize);
     // The last first, so that text of one word needs no branch of its own.
@@ -241,7 +244,10 @@ fn unpack_column(slot: Slot, data_type: &DataType, nulls: Option<NullBuffer>, ro
             let mut text = BinaryViewBuilder::with_capacity(rows.len());
             rows.iter().for_each(|row| text.append_value(slot.bytes(row)));
             let (views, buffers, _) = text.finish().into_parts();
-            return Ok(Arc::new(StringViewArray::try_new(views, buffers, nulls)?));
+            return Ok(match data_type {
+                DataType::Utf8View => Arc::new(StringViewArray::try_new(views, buffers, nulls)?),
+                _ => Arc::new(BinaryViewArray::try_new(views, buffers, nulls)?),
+            });
         }
         Physical::Encoded => {
             let converter = converter(data_type)?;

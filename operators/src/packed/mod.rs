@@ -49,6 +49,10 @@ impl Slot {
         })
     }
 
+    pub fn is_word(self) -> bool {
+        self.kind == Kind::Word
+    }
+
     /// Zero for NULL.
     #[inline]
     pub fn word(self, row: &[u64]) -> u64 {

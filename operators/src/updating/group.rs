@@ -1,13 +1,16 @@
 //! `GROUP BY` with no open window, and `DISTINCT`.
 
 use anyhow::Result;
+use arrow::datatypes::DataType;
 use samestream_state::KeyState;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-use super::{Summary, Updating};
+use super::combine::{self, Combining};
+use super::{Life, Summary, Updating};
 use crate::aggregate::{self, Accumulator, Aggregate, Call, Removal};
-use crate::keyed::Output;
-use crate::packed::Layout;
+use crate::keyed::{Output, Shape, Wanted};
+use crate::packed::{Cell, Layout, Slot};
 use crate::{Blueprint, Operator, Resources};
 
 /// Gives the keys, then one column for each call. With no keys, the input must bring a row, which
@@ -19,13 +22,40 @@ pub struct GroupAggregate {
 
 impl Blueprint for GroupAggregate {
     fn start(&self, id: u64, resources: &Resources) -> Result<Box<dyn Operator>> {
-        let (updating, input) = (&self.updating, &self.updating.input);
-        let (shape, mut wanted) = (updating.shape(input.key_layout()), updating.wanted());
+        let updating = &self.updating;
+        // With a TTL, each row's time matters.
+        if updating.takes_back(resources) || updating.input.time.is_some() {
+            return self.keyed(id, resources, updating, None);
+        }
+        let (input, mut wanted) = (combine::with_parts(&updating.input), Wanted::default());
+        let parts = Some(updating.input.schema.fields().len());
+        let keyed = self.keyed(id, resources, &Updating { input: input.clone(), ..updating.clone() }, parts)?;
+        let aggregates = self.bind(&mut wanted, &updating.shape(input.key_layout()));
+        let may_hold = updating.life == Life::Whole && !updating.streams(resources);
+        Ok(Combining { input, weight: updating.weight, wanted, aggregates, may_hold }.before(keyed, resources))
+    }
+}
+
+impl GroupAggregate {
+    fn bind(&self, wanted: &mut Wanted, shape: &Shape) -> Vec<Aggregate> {
+        Aggregate::bind(self.calls.iter().zip(0..), &self.updating.input, wanted, shape)
+    }
+
+    fn keyed(
+        &self,
+        id: u64,
+        resources: &Resources,
+        updating: &Updating,
+        parts: Option<usize>,
+    ) -> Result<Box<dyn Operator>> {
+        let (shape, mut wanted) = (updating.shape(updating.input.key_layout()), updating.wanted());
+        let parts = parts.map(|column| wanted.add(column, &DataType::BinaryView));
         let summary = Aggregates {
-            aggregates: Aggregate::bind(self.calls.iter().zip(0..), input, &mut wanted, &shape),
+            aggregates: self.bind(&mut wanted, &shape),
+            parts: parts.map(|place| wanted.layout().slot(place)),
             removal: if updating.takes_back(resources) { Removal::Any } else { Removal::Never },
             results: shape.computed(),
-            has_no_key: input.keys.is_empty(),
+            has_no_key: updating.input.keys.is_empty(),
         };
         updating.start(id, resources, wanted, shape, summary)
     }
@@ -33,6 +63,8 @@ impl Blueprint for GroupAggregate {
 
 struct Aggregates {
     aggregates: Vec<Aggregate>,
+    /// See [`combine::with_parts`].
+    parts: Option<Slot>,
     removal: Removal,
     results: Layout,
     has_no_key: bool,
@@ -56,7 +88,12 @@ impl Summary for Aggregates {
 
     #[inline]
     fn add(&self, state: &mut Accumulators, row: &[u64], times: i64) {
-        self.aggregates.iter().zip(&mut state.0).for_each(|(aggregate, each)| aggregate.add(each, row, times));
+        let each = self.aggregates.iter().zip(&mut state.0);
+        let Some(Cell::Bytes(parts)) = self.parts.and_then(|parts| parts.get(row)) else {
+            return each.for_each(|(aggregate, each)| aggregate.add(each, row, times));
+        };
+        let parts: SmallVec<[Accumulator; 4]> = postcard::from_bytes(parts).expect("this step has just encoded them");
+        each.zip(&parts).for_each(|((aggregate, each), part)| aggregate.merge(each, part, times));
     }
 
     fn write(&self, state: &mut Accumulators, head: &[u64], key: &[u64], out: &mut Output) {

@@ -3,6 +3,7 @@
 //! Each is a [`Summary`] of a key's rows. This module decides when its results leave: once, when
 //! they are final, or at every step as the difference between those before and after.
 
+mod combine;
 mod group;
 mod rank;
 
@@ -76,6 +77,11 @@ impl Updating {
         !self.only_adds && resources.changes
     }
 
+    /// Whether results leave before their key ends.
+    fn streams(&self, resources: &Resources) -> bool {
+        self.emission == Emission::Early || (self.emission == Emission::Weighted && resources.changes)
+    }
+
     fn shape(&self, part: Layout) -> Shape {
         let weight = (self.emission == Emission::Weighted).then(weight_layout);
         Shape::rows(self.schema.clone(), weight.into_iter().chain([part]).collect())
@@ -101,7 +107,7 @@ impl Updating {
         let logic = Emitter {
             summary,
             weight: weight.map(|column| wanted.layout().slot(column)),
-            streams: self.emission == Emission::Early || (self.emission == Emission::Weighted && resources.changes),
+            streams: self.streams(resources),
             gap: if let Life::Idle(gap) = self.life { Some(gap) } else { None },
             until: match self.life {
                 Life::Until { key, lag } => {
