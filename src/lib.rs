@@ -13,4 +13,5 @@ pub use runtime::{
 };
 pub use samestream_connectors::files::Format;
 pub use samestream_connectors::options::Variables;
-pub use sql::SqlError;
+pub use sql::{Function, SqlError};
+pub use {arrow, datafusion_expr};

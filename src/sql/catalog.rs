@@ -10,10 +10,6 @@ use datafusion_common::config::ConfigOptions;
 use datafusion_common::{DFSchema, TableReference, plan_datafusion_err};
 use datafusion_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion_expr::{AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF};
-use datafusion_functions::core::planner::CoreFunctionPlanner;
-use datafusion_functions::datetime::planner::DatetimeFunctionPlanner;
-use datafusion_functions::unicode::planner::UnicodeFunctionPlanner;
-use datafusion_functions_nested::planner::FieldAccessPlanner;
 use datafusion_optimizer::Analyzer;
 use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
 use datafusion_sql::sqlparser::ast::{self, SelectItem, SetExpr, Spanned, Visit, VisitMut, Visitor};
@@ -22,20 +18,17 @@ use datafusion_sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use samestream_connectors::options::Variables;
 
 use super::error::{Problem, Result, did_you_mean};
-use super::functions::Scalars;
-use super::functions::aggregates::{self, AGGREGATES, CountRows, WINDOW_FUNCTIONS};
+use super::functions::aggregates::{self, AGGREGATES, WINDOW_FUNCTIONS};
 use super::functions::clauses::Variants;
 use super::functions::group_windows::{GroupBound, GroupWindows};
 use super::functions::pattern::{self, Patterns};
 use super::functions::unnest::Unnests;
 use super::functions::windows::{WINDOW_COLUMNS, WindowTables};
-use super::scalar::Compiler;
+use super::functions::{self, Scalars};
+use super::scalar::{Compiler, DEEPEST_EXPRESSION};
 use super::syntax::spelling::Spellings;
-use super::syntax::types::{Zone, timestamp};
+use super::syntax::types::{TypeParser, Zone};
 use super::syntax::{self, Tokens, tokens};
-
-/// Planning and evaluation recurse once for each level.
-const DEEPEST_EXPRESSION: usize = 256;
 
 pub struct View(pub LogicalPlan);
 
@@ -54,33 +47,50 @@ pub struct Catalog {
     pub compiler: Compiler,
     pub zone: Zone,
     pub variables: Variables,
-    scalars: Scalars,
+    pub scalars: Scalars,
     aggregates: Variants,
     expression_planners: Vec<Arc<dyn ExprPlanner>>,
     relation_planners: Vec<Arc<dyn RelationPlanner>>,
 }
 
 impl Catalog {
-    pub fn new(variables: Variables, zone: Zone) -> Self {
+    pub fn new(variables: Variables, zone: Zone, registered: &[ScalarUDF]) -> Result<Self> {
         let mut config = ConfigOptions::default();
         config.sql_parser.enable_ident_normalization = false;
         config.execution.time_zone = zone.as_deref().and_then(|zone| zone.parse().ok());
-        Self {
+        let mut catalog = Self {
             relations: BTreeMap::new(),
             aggregates: Variants::default(),
-            scalars: Scalars::new(&config),
+            scalars: Scalars::new(&config, &zone),
+            expression_planners: functions::planners(&zone),
             compiler: Compiler { config: Arc::new(config) },
             zone,
             variables,
-            expression_planners: vec![
-                Arc::new(CoreFunctionPlanner::default()),
-                Arc::new(DatetimeFunctionPlanner),
-                Arc::new(UnicodeFunctionPlanner),
-                Arc::new(FieldAccessPlanner),
-                Arc::new(CountRows),
-            ],
             relation_planners: vec![Arc::new(WindowTables), Arc::new(Unnests), Arc::new(Patterns)],
+        };
+        catalog.define_builtins()?;
+        for function in registered {
+            functions::names_of(function)
+                .try_for_each(|name| catalog.check_new_function(name))
+                .map_err(Problem::new)?;
+            catalog.scalars.add(Arc::new(function.clone()));
+            if let Some(message) = catalog.scalars.hidden_input(&function.name().to_lowercase()) {
+                return Err(Problem::new(message));
+            }
         }
+        Ok(catalog)
+    }
+
+    fn function_names(&self) -> impl Iterator<Item = &str> {
+        let ours = AGGREGATES.map(|(name, _)| name).into_iter().chain(WINDOW_FUNCTIONS.map(|(name, _)| name));
+        self.scalars.names().chain(ours).chain(pattern::FUNCTIONS).chain(["tumble", "hop", "cumulate", "session", "descriptor", "unnest", "make_map"])
+    }
+
+    pub fn check_new_function(&self, name: &str) -> Result<(), String> {
+        if self.function_names().any(|known| known.eq_ignore_ascii_case(name)) {
+            return Err(format!("there is already a function `{name}`: choose another name"));
+        }
+        Ok(())
     }
 
     fn planner(&self) -> SqlToRel<'_, Self> {
@@ -90,14 +100,19 @@ impl Catalog {
         )
     }
 
-    fn parse<T: Visit>(&self, tokens: Vec<TokenWithSpan>, parse: impl Fn(&mut Parser) -> Result<T>) -> Result<T> {
+    fn parse<T: Visit + VisitMut>(
+        &self,
+        tokens: Vec<TokenWithSpan>,
+        parse: impl Fn(&mut Parser) -> Result<T>,
+    ) -> Result<T> {
         let mut parser = syntax::parser(tokens);
-        let parsed = parse(&mut parser)?;
+        let mut parsed = parse(&mut parser)?;
         syntax::expect_end(&parser)?;
-        match parsed.visit(&mut Checks { catalog: self, depth: 0 }) {
-            ControlFlow::Break(problem) => Err(problem),
-            ControlFlow::Continue(()) => Ok(parsed),
+        if let ControlFlow::Break(problem) = Visit::visit(&parsed, &mut Checks { catalog: self, depth: 0 }) {
+            return Err(problem);
         }
+        let _ = ast::visit_expressions_mut(&mut parsed, syntax::calls::quote_fields);
+        Ok(parsed)
     }
 
     /// The plan, with its types coerced, and the names of its columns as the user wrote them.
@@ -188,18 +203,12 @@ impl Visitor for Checks<'_> {
         }
         let ast::Expr::Function(call) = expression else { return ControlFlow::Continue(()) };
         let (name, scalars) = (call.name.to_string().to_lowercase(), &self.catalog.scalars);
-        let ours = AGGREGATES.map(|(name, _)| name).into_iter().chain(WINDOW_FUNCTIONS.map(|(name, _)| name));
-        let known: Vec<_> = scalars
-            .names()
-            .chain(ours)
-            .chain(pattern::FUNCTIONS)
-            .chain(["tumble", "hop", "cumulate", "session", "descriptor", "unnest"])
-            .collect();
-        let unknown = || format!("there is no function `{}`{}", call.name, did_you_mean(&name, known.iter().copied()));
-        match scalars
-            .hidden_input(&name)
-            .or_else(|| (!known.contains(&name.as_str()) && GroupBound::named(&name).is_none()).then(unknown))
-        {
+        let unknown =
+            || format!("there is no function `{}`{}", call.name, did_you_mean(&name, self.catalog.function_names()));
+        let is_known = || GroupBound::named(&name).is_some() || self.catalog.function_names().any(|known| known == name);
+        let reads_clock = name == "unix_timestamp" && call.args.to_string() == "()";
+        let hidden = if reads_clock { scalars.hidden_input("now") } else { scalars.hidden_input(&name) };
+        match hidden.or_else(|| (!is_known()).then(unknown)) {
             Some(message) => ControlFlow::Break(Problem::at(call.name.span().start, message)),
             None => ControlFlow::Continue(()),
         }
@@ -211,20 +220,15 @@ impl Visitor for Checks<'_> {
     }
 }
 
-/// Gives timestamps in queries the types that they have in tables.
+/// Gives the names of types the meanings in queries that they have in tables.
 #[derive(Debug)]
-struct Timestamps(Zone);
+struct Types(Zone);
 
-impl TypePlanner for Timestamps {
+impl TypePlanner for Types {
     fn plan_type_field(&self, written: &ast::DataType) -> datafusion_common::Result<Option<FieldRef>> {
-        let precision = match written {
-            ast::DataType::Timestamp(precision, _) => *precision,
-            ast::DataType::Custom(name, sizes) if name.to_string().eq_ignore_ascii_case("timestamp_ltz") => {
-                sizes.first().and_then(|size| size.parse().ok())
-            }
-            _ => return Ok(None),
-        };
-        Ok(Some(arrow::datatypes::Field::new("", timestamp(precision, &self.0), true).into()))
+        let mut parser = syntax::parser(Vec::new()).try_with_sql(&written.to_string())?;
+        let ours = TypeParser::parse(&mut parser, &self.0).ok().filter(|_| syntax::expect_end(&parser).is_ok());
+        Ok(ours.map(|data_type| arrow::datatypes::Field::new("", data_type, true).into()))
     }
 }
 
@@ -248,7 +252,7 @@ impl ContextProvider for Catalog {
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
-        Some(Arc::new(Timestamps(self.zone.clone())))
+        Some(Arc::new(Types(self.zone.clone())))
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {

@@ -15,13 +15,14 @@ pub struct SqlError(String);
 pub(crate) type Result<T, E = Problem> = std::result::Result<T, E>;
 
 /// An error before it is laid over the text.
-#[derive(Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub(crate) struct Problem {
     message: String,
     place: Place,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Place {
     Unknown,
     At(Location),
@@ -81,6 +82,13 @@ impl From<ParserError> for Problem {
     }
 }
 
+/// So that a planner or a function can say where the fault is.
+impl From<Problem> for DataFusionError {
+    fn from(problem: Problem) -> Self {
+        Self::External(Box::new(problem))
+    }
+}
+
 impl From<DataFusionError> for Problem {
     fn from(error: DataFusionError) -> Self {
         let first = error.iter().next().unwrap_or(&error);
@@ -96,7 +104,11 @@ impl From<DataFusionError> for Problem {
                 other => Self::new(other.to_string()),
             },
             DataFusionError::NotImplemented(what) => Self::new(format!("not supported: {what}")),
-            other => Self::new(other.message()),
+            DataFusionError::External(cause) => {
+                cause.downcast_ref().cloned().unwrap_or_else(|| Self::new(cause.to_string()))
+            }
+            // A message on a function quotes its name first.
+            other => Self::near(other.message().split('\'').nth(1).unwrap_or_default(), other.message()),
         };
         if let Some(span) = first.diagnostic().and_then(|diagnostic| diagnostic.span) {
             problem.place = Place::At(Location::new(span.start.line, span.start.column));
@@ -105,15 +117,33 @@ impl From<DataFusionError> for Problem {
     }
 }
 
-/// A job file, kept so that errors found later can still point into it.
+struct File {
+    name: String,
+    text: String,
+    /// The lines of all the files are numbered as one.
+    lines_before: u64,
+}
+
+/// A job's files, kept so that errors found later can still point into them.
+#[derive(Default)]
 pub(crate) struct Script {
-    pub name: String,
-    pub text: String,
+    files: Vec<File>,
     /// By table and key. The empty key is the table itself.
     pub options: BTreeMap<(String, String), Location>,
 }
 
 impl Script {
+    /// The first is the job file. Returns the number of lines before this one.
+    pub fn add(&mut self, name: &str, text: &str) -> u64 {
+        let lines_before = self.files.last().map_or(0, |last| last.lines_before + last.text.split('\n').count() as u64);
+        self.files.push(File { name: name.to_owned(), text: text.to_owned(), lines_before });
+        lines_before
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.files.iter().map(|file| file.text.len()).sum()
+    }
+
     pub fn locate(&self, problem: impl Into<Problem>) -> SqlError {
         let Problem { message, place } = problem.into();
         let (location, quote) = match place {
@@ -123,15 +153,18 @@ impl Script {
             }
             Place::Unknown | Place::Word(_) => (None, false),
         };
-        let Some(Location { line, column }) = location else { return SqlError(format!("{}: {message}", self.name)) };
-        let head = format!("{}:{line}:{column}: {message}", self.name);
+        let Some(Location { line, column }) = location else {
+            return SqlError(format!("{}: {message}", self.files[0].name));
+        };
+        let file = self.files.iter().rfind(|file| file.lines_before < line).unwrap_or(&self.files[0]);
+        let head = format!("{}:{}:{column}: {message}", file.name, line - file.lines_before);
         // A line that holds options may hold a password.
         let may_quote = quote && !self.options.iter().any(|((_, key), option)| !key.is_empty() && option.line == line);
         SqlError(
-            match self
+            match file
                 .text
                 .lines()
-                .nth(line as usize - 1)
+                .nth((line - file.lines_before) as usize - 1)
                 .filter(|text| may_quote && text.len() <= 400 && !text.contains("'properties."))
             {
                 Some(text) => {

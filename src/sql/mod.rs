@@ -4,8 +4,10 @@
 mod catalog;
 mod changes;
 mod declare;
+mod define;
 mod error;
 mod functions;
+mod include;
 mod lower;
 mod scalar;
 mod syntax;
@@ -16,8 +18,9 @@ use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, Field, Schema};
-use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, TableSource};
+use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ScalarUDF, TableSource};
 use datafusion_sql::sqlparser::ast::Ident;
+use datafusion_sql::sqlparser::tokenizer::TokenWithSpan;
 use itertools::Itertools;
 use samestream_connectors::options::{Options, Variables};
 use samestream_connectors::sink::SinkKind;
@@ -28,6 +31,7 @@ use catalog::{Catalog, View};
 pub(crate) use error::Script;
 pub use error::SqlError;
 use error::{Problem, Result, did_you_mean};
+pub use functions::Function;
 use lower::Graph;
 pub(crate) use scalar::interval_text;
 use syntax::{Statement, Tokens};
@@ -39,17 +43,21 @@ const ZONE_SETTING: &str = "table.local-time-zone";
 const PLANNER_STACK_BYTES: usize = 256 << 20;
 
 impl Job {
-    /// Plans a job. `name` is what errors call the text.
+    /// Plans a job. `name` is what errors call the text, and the path beside which `INCLUDE` looks.
     pub fn plan(name: &str, text: &str, variables: Variables) -> Result<Self, SqlError> {
+        Self::plan_with(name, text, variables, &[])
+    }
+
+    /// Plans a job that may also call `functions`: each a [`Function`], or any DataFusion function that is immutable.
+    pub fn plan_with(name: &str, text: &str, variables: Variables, functions: &[ScalarUDF]) -> Result<Self, SqlError> {
         let plan = || {
-            let script = Script {
-                name: name.to_owned(),
-                text: text.trim_start_matches('\u{feff}').to_owned(),
-                options: Default::default(),
-            };
-            let mut planner =
-                Planner { script, catalog: Catalog::new(variables, None), graph: Graph::default(), sinks: Vec::new() };
-            match planner.plan() {
+            let mut script = Script::default();
+            let begun = include::statements(&mut script, name, text, &variables)
+                .and_then(|statements| Ok((statements, Catalog::new(variables, None, functions)?)));
+            let (statements, catalog) = begun.map_err(|problem| script.locate(problem))?;
+            let (graph, registered) = (Graph::default(), functions.to_vec());
+            let mut planner = Planner { script, catalog, graph, sinks: Vec::new(), registered, has_functions: false };
+            match planner.plan(&statements) {
                 Ok(sources) => {
                     let Graph { nodes, waits, .. } = planner.graph;
                     Ok(Self { script: planner.script, sources, nodes, sinks: planner.sinks, waits })
@@ -69,6 +77,8 @@ struct Planner {
     catalog: Catalog,
     graph: Graph,
     sinks: Vec<SinkPlan>,
+    registered: Vec<ScalarUDF>,
+    has_functions: bool,
 }
 
 fn as_table(relation: &Arc<dyn TableSource>) -> Option<Arc<Table>> {
@@ -76,8 +86,7 @@ fn as_table(relation: &Arc<dyn TableSource>) -> Option<Arc<Table>> {
 }
 
 impl Planner {
-    fn plan(&mut self) -> Result<Vec<crate::graph::SourcePlan>> {
-        let statements = syntax::tokens::statements(&self.script.text)?;
+    fn plan(&mut self, statements: &[Vec<TokenWithSpan>]) -> Result<Vec<crate::graph::SourcePlan>> {
         for (index, tokens) in statements.iter().enumerate() {
             self.statement(tokens, index + 1 == statements.len()).map_err(|problem| problem.within(tokens))?;
         }
@@ -140,6 +149,10 @@ impl Planner {
                 let plan = self.query(query, &columns)?;
                 self.declare(&name, Arc::new(View(plan)))
             }
+            Statement::CreateFunction(definition) => {
+                self.has_functions = true;
+                self.catalog.create_function(&definition)
+            }
             Statement::Insert { table, columns, query } => self.insert(&table, &columns, query),
             Statement::Select(query) if is_last => {
                 let plan = self.query(query, &[])?;
@@ -165,14 +178,15 @@ impl Planner {
                 did_you_mean(&key.value, [ZONE_SETTING, TTL_SETTING])
             )));
         }
-        if !self.catalog.relations.is_empty() {
-            return Err(wrong("set the time zone before the first table".into()));
+        if self.has_functions || !self.catalog.relations.is_empty() {
+            return Err(wrong("set the time zone before the first table or function".into()));
         }
         let zone = self.catalog.variables.expand(value).map_err(wrong)?;
         zone.parse::<Tz>().map_err(|_| {
             wrong(format!("'{zone}' is no time zone: write a name such as 'Asia/Shanghai', or '+08:00'"))
         })?;
-        self.catalog = Catalog::new(self.catalog.variables.clone(), (zone != "UTC").then(|| zone.into()));
+        self.catalog =
+            Catalog::new(self.catalog.variables.clone(), (zone != "UTC").then(|| zone.into()), &self.registered)?;
         Ok(())
     }
 

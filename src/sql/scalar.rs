@@ -19,6 +19,11 @@ use samestream_operators::calc::{Calc, Expression};
 use samestream_operators::time::{DAY, HOUR, LONGEST, MILLISECOND, SECOND};
 
 use super::error::{Problem, Result};
+use super::functions::conversions;
+use super::syntax::types::map_of;
+
+/// Planning and evaluation recurse once for each level.
+pub const DEEPEST_EXPRESSION: usize = 256;
 
 pub fn column(place: usize) -> Expr {
     Expr::Column(Column::new_unqualified(format!("#{place}")))
@@ -77,10 +82,15 @@ impl Compiler {
 
     /// The value of an expression that reads no column.
     pub fn constant(&self, expression: &Expr) -> Option<ScalarValue> {
-        let simplified = self
-            .simplifier(Arc::new(DFSchema::empty()))
-            .simplify(self.coerce(expression.clone(), &DFSchema::empty()).ok()?);
-        simplified.ok()?.unalias().as_literal().cloned()
+        self.simplified(expression.clone(), &Arc::new(DFSchema::empty())).ok()?.unalias().as_literal().cloned()
+    }
+
+    fn simplified(&self, expression: Expr, schema: &DFSchemaRef) -> Result<Expr> {
+        let simplifier = self.simplifier(schema.clone());
+        // `CAST_TO_TYPE` becomes a cast only when it is simplified.
+        let converted = |expression| conversions::rewrite(expression, schema);
+        let once = simplifier.simplify(converted(simplifier.coerce(expression, schema)?)?)?;
+        Ok(simplifier.simplify(converted(once)?)?)
     }
 
     /// Takes bound expressions, each with its name.
@@ -114,8 +124,7 @@ impl Compiler {
         })? {
             return Err(Problem::new("a subquery in an expression is not supported"));
         }
-        let simplifier = self.simplifier(schema.clone());
-        let mut expression = simplifier.simplify(simplifier.coerce(bound, schema)?)?;
+        let mut expression = self.simplified(bound, schema)?;
         // DataFusion's integers wrap, unless each operation is told not to.
         let checked_negation = |node| match node {
             Expr::Negative(value) if value.get_type(schema)?.is_integer() => {
@@ -141,9 +150,19 @@ impl Compiler {
 
 /// Between steps there is one type of text, and integers are signed, as Flink and Spark have them.
 pub fn usual_type(data_type: &DataType) -> Option<DataType> {
+    let usual = |field: &Field| usual_type(field.data_type()).unwrap_or_else(|| field.data_type().clone());
     match data_type {
         DataType::Utf8 | DataType::LargeUtf8 => Some(DataType::Utf8View),
         unsigned if unsigned.is_unsigned_integer() => Some(DataType::Int64),
+        DataType::List(item) => Some(DataType::new_list(usual(item), true)),
+        DataType::Struct(fields) => {
+            Some(DataType::Struct(fields.iter().map(|field| Field::new(field.name(), usual(field), true)).collect()))
+        }
+        DataType::Map(entries, _) => match entries.data_type() {
+            DataType::Struct(pair) => Some(map_of(usual(&pair[0]), usual(&pair[1]))),
+            _ => None,
+        },
         _ => None,
     }
+    .filter(|usual| usual != data_type)
 }

@@ -3,6 +3,7 @@
 mod aggregates;
 mod cli;
 mod files;
+mod functions;
 mod json;
 mod kafka;
 mod oracle;

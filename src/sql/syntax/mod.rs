@@ -1,6 +1,7 @@
 //! The statements of a job file. Queries and expressions stay tokens here, for DataFusion to plan.
 
 pub mod exclusion;
+pub mod calls;
 pub mod patterns;
 pub mod spelling;
 pub mod tokens;
@@ -31,6 +32,7 @@ pub enum Statement<'a> {
         columns: Vec<Ident>,
         query: Tokens<'a>,
     },
+    CreateFunction(FunctionDefinition<'a>),
     Insert {
         table: Ident,
         columns: Vec<Ident>,
@@ -47,6 +49,14 @@ pub struct TableDefinition<'a> {
     pub watermark: Option<(Ident, Tokens<'a>)>,
     pub primary_key: Vec<Ident>,
     pub options: Vec<(Ident, String)>,
+}
+
+pub struct FunctionDefinition<'a> {
+    pub name: Ident,
+    /// `ANY` is `Null`.
+    pub parameters: Vec<(Ident, DataType)>,
+    pub returns: Option<DataType>,
+    pub body: Tokens<'a>,
 }
 
 pub struct ColumnDefinition<'a> {
@@ -118,6 +128,8 @@ impl<'a> StatementParser<'a, '_> {
             let (name, columns) = (self.new_name()?, self.column_list()?);
             self.parser.expect_keyword(Keyword::AS)?;
             return Ok(Statement::CreateView { name, columns, query: self.rest() });
+        } else if self.words("CREATE FUNCTION") || self.words("CREATE TEMPORARY FUNCTION") {
+            return self.function().map(Statement::CreateFunction);
         } else if self.words("INSERT INTO") {
             return Ok(Statement::Insert {
                 table: self.parser.parse_identifier()?,
@@ -129,7 +141,9 @@ impl<'a> StatementParser<'a, '_> {
         } else if self.starts_query(0) {
             return Ok(Statement::Select(self.rest()));
         } else {
-            return Err(self.wrong("expected CREATE TABLE, CREATE VIEW, INSERT INTO, SELECT or SET"));
+            return Err(
+                self.wrong("expected CREATE TABLE, CREATE VIEW, CREATE FUNCTION, INSERT INTO, SELECT, SET or INCLUDE")
+            );
         };
         expect_end(&self.parser)?;
         Ok(statement)
@@ -179,6 +193,25 @@ impl<'a> StatementParser<'a, '_> {
             }
         }
         Ok(())
+    }
+
+    fn function(&mut self) -> Result<FunctionDefinition<'a>> {
+        let (name, mut parameters) = (self.new_name()?, Vec::new());
+        let usage = "write CREATE FUNCTION name(parameter TYPE, …) [RETURNS TYPE] RETURN expression";
+        if self.parser.peek_token() != Token::LParen {
+            return Err(self.wrong(usage));
+        }
+        self.list(|this| {
+            let name = this.parser.parse_identifier()?;
+            let any = this.words("ANY");
+            parameters.push((name, if any { DataType::Null } else { TypeParser::parse(&mut this.parser, this.zone)? }));
+            Ok(())
+        })?;
+        let returns = self.words("RETURNS").then(|| TypeParser::parse(&mut self.parser, self.zone)).transpose()?;
+        if !self.words("RETURN") {
+            return Err(self.wrong(usage));
+        }
+        Ok(FunctionDefinition { name, parameters, returns, body: self.rest() })
     }
 
     fn table(&mut self) -> Result<TableDefinition<'a>> {

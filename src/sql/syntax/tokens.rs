@@ -2,20 +2,18 @@
 
 use datafusion_sql::sqlparser::dialect::GenericDialect;
 use datafusion_sql::sqlparser::keywords::Keyword;
-use datafusion_sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion_sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 use samestream_connectors::options::Variables;
 
 use crate::sql::error::{Problem, Result};
 
-const SCRIPT_BYTES: usize = 1 << 20;
-
-pub fn statements(text: &str) -> Result<Vec<Vec<TokenWithSpan>>> {
-    if text.len() > SCRIPT_BYTES {
-        return Err(Problem::new(format!("a job file may have at most {} MiB", SCRIPT_BYTES >> 20)));
-    }
+/// Lines are numbered on from those of earlier files.
+pub fn statements(text: &str, lines_before: u64) -> Result<Vec<Vec<TokenWithSpan>>> {
+    let moved = |place: Location| Location::new(place.line + lines_before, place.column);
     let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
-    let mut tokens = tokens.map_err(|error| Problem::at(error.location, error.message))?;
+    let mut tokens = tokens.map_err(|error| Problem::at(moved(error.location), error.message))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    tokens.iter_mut().for_each(|token| token.span = Span::new(moved(token.span.start), moved(token.span.end)));
     Ok(tokens
         .split(|token| token.token == Token::SemiColon)
         .filter(|tokens| !tokens.is_empty())
@@ -45,6 +43,14 @@ pub fn prepare(tokens: &[TokenWithSpan], variables: &Variables) -> Result<Vec<To
             [Token::SingleQuotedString(text), ..] => {
                 (Some(Token::SingleQuotedString(variables.expand(text).map_err(unknown)?)), 1)
             }
+            // TIMESTAMP WITH LOCAL TIME ZONE
+            [with, local, _, zone]
+                if is_keyword(with, Keyword::WITH)
+                    && is_keyword(local, Keyword::LOCAL)
+                    && is_keyword(zone, Keyword::ZONE) =>
+            {
+                (None, 4)
+            }
             // INTERVAL '365' DAY(3)
             [Token::LParen, Token::Number(..), Token::RParen, ..]
                 if is_keyword(behind(3), Keyword::INTERVAL) && matches!(behind(1), Token::Word(_)) =>
@@ -59,5 +65,5 @@ pub fn prepare(tokens: &[TokenWithSpan], variables: &Variables) -> Result<Vec<To
         }
         at += consumed;
     }
-    super::patterns::rewrite(super::windows::table_arguments(prepared))
+    super::patterns::rewrite(super::windows::table_arguments(super::calls::rewrite(prepared)?))
 }

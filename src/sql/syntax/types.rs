@@ -40,6 +40,33 @@ pub fn timestamp(precision: Option<u64>, zone: &Zone) -> DataType {
     DataType::Timestamp(unit, zone.clone())
 }
 
+pub fn map_of(key: DataType, value: DataType) -> DataType {
+    let pair = vec![Field::new("key", key, false), Field::new("value", value, true)];
+    DataType::Map(Arc::new(Field::new_struct("entries", pair, false)), false)
+}
+
+/// What SQL calls a type, without its sizes or parts.
+pub fn type_name(data_type: &DataType) -> String {
+    match data_type {
+        DataType::Int8 => "TINYINT",
+        DataType::Int16 => "SMALLINT",
+        DataType::Int32 => "INT",
+        DataType::Int64 => "BIGINT",
+        DataType::Float32 => "FLOAT",
+        DataType::Float64 => "DOUBLE",
+        DataType::Decimal128(..) => "DECIMAL",
+        DataType::Date32 => "DATE",
+        DataType::Timestamp(..) => "TIMESTAMP",
+        DataType::Interval(_) | DataType::Duration(_) => "INTERVAL",
+        DataType::Struct(_) => "ROW",
+        DataType::List(_) => "ARRAY",
+        DataType::Map(..) => "MAP",
+        text if text.is_string() => "STRING",
+        other => return other.to_string().to_uppercase(),
+    }
+    .to_owned()
+}
+
 pub struct TypeParser<'a, 'p> {
     parser: &'a mut Parser<'p>,
     zone: &'a Zone,
@@ -125,10 +152,7 @@ impl<'a, 'p> TypeParser<'a, 'p> {
         match (kind, &fields[..]) {
             ("ROW", _) => Ok(DataType::Struct(fields.into())),
             ("ARRAY", [item]) => Ok(DataType::new_list(item.data_type().clone(), true)),
-            ("MAP", [key, value]) => {
-                let pair = vec![key.clone().with_name("key").with_nullable(false), value.clone().with_name("value")];
-                Ok(DataType::Map(Arc::new(Field::new_struct("entries", pair, false)), false))
-            }
+            ("MAP", [key, value]) => Ok(map_of(key.data_type().clone(), value.data_type().clone())),
             _ => Err(Problem::at(end, "write ARRAY<item> or MAP<key, value>")),
         }
     }
