@@ -59,7 +59,7 @@ fn an_infinity_spoils_only_the_frames_that_hold_it() {
                  FROM events WINDOW w AS (ORDER BY ts ROWS 1 PRECEDING)";
     let printed = job(&[r#""v": 0"#, r#""v": 1"#, r#""v": 0.5"#], query).succeeds("replay job.sql").printed();
     let found = printed.iter().map(|row| [&row["spread"], &row["middle"]]).collect_vec();
-    assert_eq!(json!(found), json!([["NaN", "inf"], ["NaN", "inf"], ["0.25", "1.5"]]));
+    assert_eq!(json!(found), json!([["NaN", "Infinity"], ["NaN", "Infinity"], ["0.25", "1.5"]]));
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! The statements of a job file. Queries and expressions stay tokens here, for DataFusion to plan.
 
-pub mod exclusion;
 pub mod calls;
 pub mod patterns;
+pub mod exclusion;
 pub mod spelling;
 pub mod tokens;
 pub mod types;

@@ -11,7 +11,7 @@ use crate::support::Folder;
 const VALUES: &str = include_str!("values.txt");
 const TABLE: &str = "CREATE TABLE t (
     n BIGINT, none BIGINT, big BIGINT, small INT, x DOUBLE, s STRING, url STRING, j STRING, ts TIMESTAMP(3), d DATE,
-    items ARRAY<INT>, tags MAP<STRING, STRING>, person ROW<name STRING, pets ARRAY<ROW<kind STRING>>>
+    id INT, items ARRAY<INT>, tags MAP<STRING, STRING>, person ROW<name STRING, pets ARRAY<ROW<kind STRING>>>
 ) WITH ('connector' = 'filesystem', 'path' = 'in.jsonl', 'format' = 'json');";
 const ROW: &str = r#"{"n": 7, "big": 9223372036854775807, "small": 2147483647, "x": 2.5, "s": "a,bé,,c",
     "url": "https://me@Shop.example:81/a b?uid=4&id=5#top", "j": "{\"a\": {\"b\": [1, 2.5]}, \"s\": \"é\\\"x\"}",
@@ -57,9 +57,13 @@ fn functions_give_their_values() {
 fn a_row_that_fails_a_function_is_set_aside_with_the_reason() {
     let cases = cases().into_iter().filter_map(|case| Some((case.1, case.2.strip_prefix("! ")?))).collect_vec();
     let sink = |(index, case): (usize, &(&str, &str))| {
-        format!("CREATE TABLE s{index} WITH ('connector' = 'blackhole') AS SELECT {} AS c{index} FROM t;", case.0)
+        let query = format!("SELECT {} AS c{index} FROM t WHERE id = {index}", case.0);
+        format!("CREATE TABLE s{index} WITH ('connector' = 'blackhole') AS {query};")
     };
     let folder = folder(&format!("{TABLE}\n{}", cases.iter().enumerate().map(sink).join("\n")));
+    // A row is set aside only once, so each case has its own.
+    let row = |id| format!("{{\"id\": {id}, {}", ROW[1..].replace('\n', ""));
+    folder.write("in.jsonl", (0..cases.len()).map(row).join("\n"));
     folder.succeeds("replay job.sql --out out");
     let reasons = folder.lines("out/_rejected").iter().map(|line| line["reason"].to_string()).collect_vec();
     for (index, (expression, words)) in cases.into_iter().enumerate() {
