@@ -26,6 +26,7 @@ use super::functions::unnest::Unnests;
 use super::functions::windows::{WINDOW_COLUMNS, WindowTables};
 use super::functions::{self, Scalars};
 use super::scalar::{Compiler, DEEPEST_EXPRESSION};
+use super::syntax::qualify::PlainQualify;
 use super::syntax::spelling::Spellings;
 use super::syntax::types::{TypeParser, Zone};
 use super::syntax::{self, Tokens, tokens};
@@ -83,7 +84,15 @@ impl Catalog {
 
     fn function_names(&self) -> impl Iterator<Item = &str> {
         let ours = AGGREGATES.map(|(name, _)| name).into_iter().chain(WINDOW_FUNCTIONS.map(|(name, _)| name));
-        self.scalars.names().chain(ours).chain(pattern::FUNCTIONS).chain(["tumble", "hop", "cumulate", "session", "descriptor", "unnest", "make_map"])
+        self.scalars.names().chain(ours).chain(pattern::FUNCTIONS).chain([
+            "tumble",
+            "hop",
+            "cumulate",
+            "session",
+            "descriptor",
+            "unnest",
+            "make_map",
+        ])
     }
 
     pub fn check_new_function(&self, name: &str) -> Result<(), String> {
@@ -131,6 +140,7 @@ impl Catalog {
         }
         let mut query = self.parse(spellings.apply(&written), |parser| Ok(parser.parse_query()?))?;
         let _ = VisitMut::visit(&mut query, &mut GroupWindows);
+        let _ = VisitMut::visit(&mut query, &mut PlainQualify);
         let _ = VisitMut::visit(&mut query, &mut Unnests);
         let mut aliases = BTreeMap::new();
         if let SetExpr::Select(select) = &mut *query.body {
@@ -205,7 +215,8 @@ impl Visitor for Checks<'_> {
         let (name, scalars) = (call.name.to_string().to_lowercase(), &self.catalog.scalars);
         let unknown =
             || format!("there is no function `{}`{}", call.name, did_you_mean(&name, self.catalog.function_names()));
-        let is_known = || GroupBound::named(&name).is_some() || self.catalog.function_names().any(|known| known == name);
+        let is_known =
+            || GroupBound::named(&name).is_some() || self.catalog.function_names().any(|known| known == name);
         let reads_clock = name == "unix_timestamp" && call.args.to_string() == "()";
         let hidden = if reads_clock { scalars.hidden_input("now") } else { scalars.hidden_input(&name) };
         match hidden.or_else(|| (!is_known()).then(unknown)) {

@@ -74,3 +74,11 @@ fn frames_that_cannot_be_computed_are_refused() {
         job(&format!("SELECT {window} FROM events")).fails(2, "explain job.sql").says("job.sql:3:").says(words);
     }
 }
+
+#[test]
+fn qualify_on_a_plain_column_drops_rows_after_they_have_fed_the_windows() {
+    let folder = job("SELECT SUM(n) OVER (ORDER BY ts) AS total FROM events QUALIFY k = 'b'");
+    let mut process = folder.start("run job.sql");
+    process.feed(&(event("a", 1, 0) + &event("b", 2, 1) + &event("a", 4, 2)));
+    assert_eq!(process.exits(0).printed(), [json!({"total": 3})]);
+}

@@ -2,17 +2,17 @@
 
 pub mod aggregates;
 pub mod clauses;
-pub mod group_windows;
-pub mod pattern;
-pub mod unnest;
 pub mod conversions;
 mod dialect;
 mod geo;
+pub mod group_windows;
 mod inline;
 mod json;
 mod native;
+pub mod pattern;
 mod text;
 mod time;
+pub mod unnest;
 pub mod windows;
 
 use std::collections::HashMap;

@@ -1,8 +1,9 @@
 //! The statements of a job file. Queries and expressions stay tokens here, for DataFusion to plan.
 
 pub mod calls;
-pub mod patterns;
 pub mod exclusion;
+pub mod patterns;
+pub mod qualify;
 pub mod spelling;
 pub mod tokens;
 pub mod types;
