@@ -52,9 +52,8 @@ fn a_search_past_its_limits_is_set_aside_and_the_key_goes_on() {
             pattern.split(' ').filter_map(|each| Some(format!("{} AS n = 0", each.strip_suffix('*')?))).join(", ")
         );
         let folder = folder(numbers.iter().map(|n| json!({"n": n})), &query);
-        folder.succeeds("replay job.sql --out out --format json");
+        assert_eq!(folder.succeeds("replay job.sql --out out").printed(), [json!({"taken": 2})]);
         assert!(folder.lines("out/_rejected")[0].to_string().contains("bound it with WITHIN"));
-        assert_eq!(folder.lines("out/SELECT"), [json!({"taken": 2})]);
     }
 }
 
