@@ -120,7 +120,7 @@ impl Catalog {
         if let ControlFlow::Break(problem) = Visit::visit(&parsed, &mut Checks { catalog: self, depth: 0 }) {
             return Err(problem);
         }
-        let _ = ast::visit_expressions_mut(&mut parsed, syntax::calls::quote_fields);
+        let _ = ast::visit_expressions_mut(&mut parsed, syntax::operators::respell);
         Ok(parsed)
     }
 

@@ -75,7 +75,7 @@ fn wrong_patterns_are_refused() {
         (format!("{head} {tail}, A AS n > 1"), "defined twice"),
         (format!("{head} {tail}, B AS n"), "by a condition"),
         (format!("{head} PATTERN (A | B) DEFINE A AS TRUE"), "use OR"),
-        (format!("{head} PATTERN ({}A{}) DEFINE A AS TRUE", "(".repeat(9999), ")".repeat(9999)), "use OR"),
+        (format!("{head} PATTERN ({}A{}) DEFINE A AS TRUE", "(".repeat(9999), ")".repeat(9999)), "too deeply"),
         (format!("{head} PATTERN (A{}) DEFINE A AS TRUE", "?".repeat(9999)), "at most 500"),
         (format!("{head} PATTERN (A B A) DEFINE A AS TRUE"), "twice"),
         (format!("{head} PATTERN (A* B?) DEFINE A AS TRUE"), "no rows at all"),

@@ -4,25 +4,26 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion_common::tree_node::TreeNode;
 use datafusion_common::{DFSchema, Result, ScalarValue};
 use datafusion_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, RawScalarExpr};
-use datafusion_expr::{Expr, ExprSchemable, GetFieldAccess, Operator, binary_expr, cast, lit, when};
+use datafusion_expr::{Expr, ExprSchemable, GetFieldAccess, Operator, binary_expr, cast, lit, try_cast, when};
 use datafusion_functions::expr_fn::{date_part, floor, round};
 use datafusion_functions_nested::expr_fn::{array_element, map_extract};
 use datafusion_functions_nested::length::array_length_udf;
 use datafusion_sql::sqlparser::ast::BinaryOperator;
 
 use super::inline::within_limits;
+use super::json_output;
 use super::native::{BIGINT, DOUBLE, TEXT};
 use super::time::{self, Unit};
 use crate::sql::error::Problem;
 use crate::sql::syntax::types::{Zone, timestamp};
 
 /// The names that only [`Dialect`] gives a meaning, with their numbers of arguments.
-pub const NAMES: [(&str, usize); 2] = [("timestampadd", 3), ("to_timestamp_ltz", 2)];
+pub const NAMES: [(&str, usize); 4] = [("timestampadd", 3), ("to_timestamp_ltz", 2), ("json_object", 3), ("json_array", 2)];
 
 #[derive(Debug)]
 pub struct Dialect(pub Zone);
 
-fn text_of(constant: &Expr) -> Option<&str> {
+pub(super) fn text_of(constant: &Expr) -> Option<&str> {
     constant.as_literal()?.try_as_str()?
 }
 
@@ -48,6 +49,7 @@ impl Dialect {
     fn to_timestamp_ltz(&self, arguments: &[Expr], schema: &DFSchema) -> Result<Expr> {
         let usage = || Problem::near("to_timestamp_ltz", "write TO_TIMESTAMP_LTZ(number, 0, 3, 6 or 9)");
         let (number, places) = match arguments {
+            [text] if text.get_type(schema)?.is_string() => return Ok(try_cast(text.clone(), timestamp(Some(3), &self.0))),
             [number] => (number.clone(), 3),
             [number, Expr::Literal(ScalarValue::Int64(Some(places)), _)] => (number.clone(), *places),
             _ => return Err(usage().into()),
@@ -73,6 +75,8 @@ impl ExprPlanner for Dialect {
         Ok(PlannerResult::Planned(match call.func.name() {
             "timestampadd" => self.timestampadd(&call.args, schema)?,
             "to_timestamp_ltz" => self.to_timestamp_ltz(&call.args, schema)?,
+            "json_object" => json_output::object(&call.args)?,
+            "json_array" => json_output::array(&call.args),
             "concat" => balanced(&arguments.map(|part| cast(part, TEXT)).collect::<Vec<_>>(), Operator::StringConcat),
             "greatest" | "least" | "array_concat" => {
                 let known = balanced(&arguments.map(Expr::is_not_null).collect::<Vec<_>>(), Operator::And);

@@ -197,6 +197,11 @@ pub fn functions() -> Vec<Function> {
         }),
         of_text("from_base64", |text, out| Ok(out.write_str(str::from_utf8(&BASE64_STANDARD.decode(text)?)?)?)),
         of_text("md5", |text, out| write_hex(&Md5::digest(text), out)),
+        Function::new("_sha2", &[BIGINT], BIGINT, |columns| {
+            let mut lengths = columns[0].as_primitive::<Int64Type>().iter().flatten();
+            ensure!(lengths.all(|bits| [256, 384, 512].contains(&bits)), "the length must be 256, 384 or 512");
+            Ok(columns[0].clone())
+        }),
         sha("sha1", &digest::SHA1_FOR_LEGACY_USE_ONLY),
         sha("sha256", &digest::SHA256),
         sha("sha384", &digest::SHA384),

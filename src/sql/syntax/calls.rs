@@ -1,8 +1,5 @@
 //! Turns the functions that have a syntax of their own into plain calls.
 
-use std::ops::ControlFlow;
-
-use datafusion_sql::sqlparser::ast::{AccessExpr, Expr, Value};
 use datafusion_sql::sqlparser::keywords::Keyword;
 use datafusion_sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
@@ -28,19 +25,6 @@ pub fn rewrite(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
         }
     }
     Ok(done)
-}
-
-/// DataFusion takes the field in `items[1].price` or `f(x).price` only as text.
-pub fn quote_fields(expression: &mut Expr) -> ControlFlow<()> {
-    if let Expr::CompoundFieldAccess { root, access_chain } = expression {
-        let is_name = matches!(**root, Expr::Identifier(_));
-        for access in access_chain.iter_mut().skip_while(|access| is_name && matches!(access, AccessExpr::Dot(_))) {
-            if let AccessExpr::Dot(Expr::Identifier(field)) = access {
-                *access = AccessExpr::Dot(Expr::value(Value::SingleQuotedString(field.value.clone())));
-            }
-        }
-    }
-    ControlFlow::Continue(())
 }
 
 /// What stands before a bracket, and all up to the bracket that closes it.
@@ -105,9 +89,36 @@ impl Call {
                 }
             }
             ("JSON_VALUE", Token::LParen) => return self.json_value(),
+            ("JSON_OBJECT" | "JSON_ARRAY", Token::LParen) => self.json_constructor(name == "JSON_OBJECT"),
             _ => {}
         }
         Ok(self.0)
+    }
+
+    /// `JSON_OBJECT(KEY k VALUE v ABSENT ON NULL)` is `JSON_OBJECT(FALSE, k, v)`: the first argument says to keep NULLs.
+    fn json_constructor(&mut self, is_object: bool) {
+        let mut keeps_nulls = is_object;
+        if let [_, _, .., choice, on, null, _] = &self.0[..]
+            && let [Some(choice @ ("NULL" | "ABSENT")), Some("ON"), Some("NULL")] =
+                [choice, on, null].map(word).each_ref().map(Option::as_deref)
+        {
+            keeps_nulls = choice == "NULL";
+            self.0.drain(self.0.len() - 4..self.0.len() - 1);
+        }
+        // Keys are constant text, which tells these words from columns of the same names.
+        let (mut depth, tokens) = (0, std::mem::take(&mut self.0));
+        let is_text = |place: usize| matches!(tokens[place].token, Token::SingleQuotedString(_));
+        for (place, token) in tokens.iter().enumerate() {
+            depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
+            match word(token).as_deref().filter(|_| is_object && depth == 1) {
+                Some("KEY") if is_text(place + 1) => {}
+                Some("VALUE") if is_text(place - 1) => self.0.push(TokenWithSpan::new(Token::Comma, token.span)),
+                _ => self.0.push(token.clone()),
+            }
+        }
+        let flag = [Token::make_keyword(if keeps_nulls { "TRUE" } else { "FALSE" }), Token::Comma];
+        let (span, count) = (self.span(), if self.0.len() > 3 { 2 } else { 1 });
+        self.0.splice(2..2, flag.into_iter().take(count).map(|token| TokenWithSpan::new(token, span)));
     }
 
     /// `JSON_VALUE(j, path RETURNING t DEFAULT a ON EMPTY DEFAULT b ON ERROR)` is `CAST(JSON_VALUE(j, path, a, b) AS t)`.

@@ -3,6 +3,7 @@
 pub mod calls;
 pub mod exclusion;
 pub mod patterns;
+pub mod operators;
 pub mod qualify;
 pub mod spelling;
 pub mod tokens;

@@ -85,7 +85,7 @@ fn a_wrong_call_is_refused_with_its_line() {
 fn added_functions() -> Vec<String> {
     let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src/sql/functions");
     let read = |name| std::fs::read_to_string(folder.join(name)).unwrap();
-    let sources = ["builtin.sql", "geo.rs", "json.rs", "text.rs", "time.rs"].map(read).join("\n");
+    let sources = ["builtin.sql", "geo.rs", "json.rs", "json_output.rs", "text.rs", "time.rs"].map(read).join("\n");
     let definition = r#"(?:CREATE FUNCTION |(?:Function::\w+|of_text|sha|centre)\(\s*")([a-z]\w*)"#;
     regex::Regex::new(definition).unwrap().captures_iter(&sources).map(|found| found[1].to_uppercase()).collect()
 }
