@@ -1,4 +1,5 @@
 # make demo        build, then compute features live and by replay, and compare them
+# make example     run one of examples/, as in NAME=card_fraud; live too with KAFKA=ADDRESS
 # make build       the release binary
 # make lint        formatting, Clippy, Ruff and mypy
 # make test        lints and every test, some on a real Kafka broker
@@ -15,6 +16,9 @@ VENV := $(CACHE)/venv/bin
 FLINK_VENV := $(CACHE)/venv-flink/bin
 EXAMPLE_PORT := 19492
 WORKLOADS := risk
+# Only the command line sets these: a broker named in the environment may be one in production.
+NAME := card_fraud
+KAFKA :=
 
 # rustup's folder is not on the PATH of a shell that has read no profile.
 export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
@@ -24,12 +28,15 @@ export ROCKSDB_LIB_DIR := $(CACHE)/rocksdb-11.8.1/lib
 # Expanded late: only after setup is it known whether that library is static.
 CARGO = env $(shell test -e "$(ROCKSDB_LIB_DIR)/librocksdb.a" && echo ROCKSDB_STATIC=1) cargo
 
-.PHONY: demo build lint test bench bench-live setup-build setup-lint setup-python setup-kafka setup-s3 setup-flink
+.PHONY: demo example build lint test bench bench-live setup-build setup-lint setup-python setup-kafka setup-s3 setup-flink
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
 demo: build
 	"$(RELEASE)" demo
+
+example: build setup-python
+	"$(VENV)/python" examples/run.py $(NAME) --bin "$(RELEASE)" $(if $(KAFKA),--kafka "$(KAFKA)")
 
 build: setup-build
 	$(CARGO) build --release --locked
@@ -41,13 +48,14 @@ lint: setup-build setup-lint setup-python
 	"$(VENV)/ruff" format --check
 	"$(VENV)/mypy"
 
-# `cargo test` also builds the dev binary that the later lines run.
+# `cargo test` also builds the programs that the later lines run.
 test: lint setup-kafka setup-s3
 	$(CARGO) test --workspace --locked
 	"$(VENV)/python" tests/cases/check.py --bin "$(DEV)"
+	"$(TARGET)/debug/examples/embedding" | diff examples/embedding/expected.jsonl -
 	trap 'scripts/kafka stop $(EXAMPLE_PORT)' EXIT; trap 'exit 1' HUP INT TERM; \
 	address=$$(scripts/kafka start $(EXAMPLE_PORT)) && \
-	"$(VENV)/python" examples/cdnow/run.py --bin "$(DEV)" --kafka "$$address"
+	"$(VENV)/python" examples/run.py --bin "$(DEV)" --kafka "$$address"
 
 bench: build setup-python
 	"$(VENV)/python" bench/replay.py $(WORKLOADS) --bin "$(RELEASE)"

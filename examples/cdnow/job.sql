@@ -7,16 +7,16 @@ CREATE TABLE orders (
   cds BIGINT,
   amount DOUBLE,
   ts TIMESTAMP(3),
-  WATERMARK FOR ts AS ts - INTERVAL '1' SECOND
+  WATERMARK FOR ts AS ts - INTERVAL '5' SECOND
 ) WITH (
   'connector' = 'kafka',
-  'topic' = '${TOPIC}',
+  'topic' = '${PREFIX}.orders',
   'properties.bootstrap.servers' = '${KAFKA}',
   'scan.startup.mode' = 'earliest-offset',
   'format' = 'json'
 );
 
-CREATE TABLE features WITH ('connector' = 'filesystem', 'path' = '${FEATURES}', 'format' = 'parquet') AS
+CREATE TABLE features WITH ('connector' = 'filesystem', 'path' = 'live/features', 'format' = 'parquet') AS
 SELECT order_id, customer_id, ts, amount,
   COUNT(*) OVER last_7d AS orders_7d,
   SUM(amount) OVER last_7d AS spend_7d,

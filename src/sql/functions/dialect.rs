@@ -18,7 +18,8 @@ use crate::sql::error::Problem;
 use crate::sql::syntax::types::{Zone, timestamp};
 
 /// The names that only [`Dialect`] gives a meaning, with their numbers of arguments.
-pub const NAMES: [(&str, usize); 4] = [("timestampadd", 3), ("to_timestamp_ltz", 2), ("json_object", 3), ("json_array", 2)];
+pub const NAMES: [(&str, usize); 4] =
+    [("timestampadd", 3), ("to_timestamp_ltz", 2), ("json_object", 3), ("json_array", 2)];
 
 #[derive(Debug)]
 pub struct Dialect(pub Zone);
@@ -49,7 +50,9 @@ impl Dialect {
     fn to_timestamp_ltz(&self, arguments: &[Expr], schema: &DFSchema) -> Result<Expr> {
         let usage = || Problem::near("to_timestamp_ltz", "write TO_TIMESTAMP_LTZ(number, 0, 3, 6 or 9)");
         let (number, places) = match arguments {
-            [text] if text.get_type(schema)?.is_string() => return Ok(try_cast(text.clone(), timestamp(Some(3), &self.0))),
+            [text] if text.get_type(schema)?.is_string() => {
+                return Ok(try_cast(text.clone(), timestamp(Some(3), &self.0)));
+            }
             [number] => (number.clone(), 3),
             [number, Expr::Literal(ScalarValue::Int64(Some(places)), _)] => (number.clone(), *places),
             _ => return Err(usage().into()),

@@ -54,7 +54,8 @@ fn enclosed(open: &str, mut parts: Vec<Expr>, close: &str) -> Expr {
 
 /// The first argument says whether to keep NULLs. Keys and values follow in turn.
 pub fn object(arguments: &[Expr]) -> Result<Expr> {
-    let usage = || Problem::near("json_object", "write JSON_OBJECT('key' VALUE value, …), with different constant keys");
+    let usage =
+        || Problem::near("json_object", "write JSON_OBJECT('key' VALUE value, …), with different constant keys");
     let pairs = arguments[1..].chunks(2).map(|pair| text_of(&pair[0]).zip(pair.get(1)));
     let pairs = pairs.collect::<Option<Vec<_>>>().filter(|pairs| pairs.iter().map(|pair| pair.0).all_unique());
     let member = |(key, value): (&str, &Expr)| {

@@ -67,7 +67,10 @@ impl Scalars {
             scalars.add(function.inner().with_updated_config(config).map_or(function, Arc::new));
         }
         scalars.0.retain(|name, _| !REPLACED.contains(&name.as_str()));
-        for function in [time::functions(zone), text::functions(), json::functions(), json_output::functions(), geo::functions()].concat() {
+        for function in
+            [time::functions(zone), text::functions(), json::functions(), json_output::functions(), geo::functions()]
+                .concat()
+        {
             scalars.add(Arc::new(function.into()));
         }
         for (name, count) in dialect::NAMES {

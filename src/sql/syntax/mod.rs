@@ -2,8 +2,8 @@
 
 pub mod calls;
 pub mod exclusion;
-pub mod patterns;
 pub mod operators;
+pub mod patterns;
 pub mod qualify;
 pub mod spelling;
 pub mod tokens;

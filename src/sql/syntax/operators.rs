@@ -87,7 +87,8 @@ fn spell_out(interval: &Interval) -> Option<String> {
     use DateTimeField::{Day, Hour, Minute, Month, Second, Year};
     let units = [Year, Month, Day, Hour, Minute, Second];
     let place = |field: &Option<DateTimeField>| units.iter().position(|unit| Some(unit) == field.as_ref());
-    let (units, written) = (units.get(place(&interval.leading_field)?..=place(&interval.last_field)?)?, written(interval)?);
+    let (units, written) =
+        (units.get(place(&interval.leading_field)?..=place(&interval.last_field)?)?, written(interval)?);
     let (sign, numbers) = written.strip_prefix('-').map_or(("", &*written), |numbers| ("-", numbers));
     let numbers: Vec<_> = numbers.split([' ', ':', '-']).collect();
     let parts = numbers.iter().zip(units).map(|(number, unit)| format!("{sign}{number} {unit}"));
