@@ -28,7 +28,7 @@ export ROCKSDB_LIB_DIR := $(CACHE)/rocksdb-11.8.1/lib
 # Expanded late: only after setup is it known whether that library is static.
 CARGO = env $(shell test -e "$(ROCKSDB_LIB_DIR)/librocksdb.a" && echo ROCKSDB_STATIC=1) cargo
 
-.PHONY: demo example build lint test bench bench-live setup-build setup-lint setup-python setup-kafka setup-s3 setup-flink
+.PHONY: demo example build lint test bench bench-live setup-build setup-lint setup-python setup-kafka setup-s3 setup-redis setup-flink
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -49,7 +49,7 @@ lint: setup-build setup-lint setup-python
 	"$(VENV)/mypy"
 
 # `cargo test` also builds the programs that the later lines run.
-test: lint setup-kafka setup-s3
+test: lint setup-kafka setup-s3 setup-redis
 	$(CARGO) test --workspace --locked
 	"$(VENV)/python" tests/cases/check.py --bin "$(DEV)"
 	"$(TARGET)/debug/examples/embedding" | diff examples/embedding/expected.jsonl -
@@ -65,5 +65,5 @@ bench-live: build setup-kafka setup-flink
 	"$(FLINK_VENV)/python" bench/live.py crash $(WORKLOADS) --bin "$(RELEASE)"
 	"$(FLINK_VENV)/python" bench/live.py crash $(WORKLOADS) --bin "$(RELEASE)" --memory 64MiB
 
-setup-build setup-lint setup-python setup-kafka setup-s3 setup-flink:
+setup-build setup-lint setup-python setup-kafka setup-s3 setup-redis setup-flink:
 	@scripts/setup $(@:setup-%=%)

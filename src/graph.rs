@@ -96,4 +96,6 @@ pub(crate) struct SinkPlan {
     pub schema: SchemaRef,
     /// The node's weight column, if the result updates. Where the job emits changes, the sink gets it last.
     pub weight: Option<usize>,
+    /// For a keyed sink, the places in `schema` of its primary key.
+    pub key: Vec<usize>,
 }

@@ -72,6 +72,11 @@ pub enum Fault {
 pub trait Records: Send + Sync {
     fn position(&self, row: usize) -> String;
 
+    /// Its number in its partition, in a log that may lose records between two reads.
+    fn offset(&self, _row: usize) -> Option<i64> {
+        None
+    }
+
     /// `None` where a record has no text of its own.
     fn payload(&self, _row: usize) -> Option<Vec<u8>> {
         None

@@ -5,6 +5,7 @@
 
 pub mod aggregate;
 pub mod calc;
+pub mod in_order;
 mod keyed;
 pub mod over;
 mod packed;

@@ -32,14 +32,14 @@ pub fn are_emitted(job: &Job, until: Option<Until>) -> Result<bool> {
     };
     job.waits.iter().try_for_each(|(node, what)| refuse_endless(*node, what, ""))?;
     let updating = || job.sinks.iter().filter(|sink| sink.weight.is_some());
-    let takes_table = |sink: &&SinkPlan| matches!(sink.target, Some((SinkKind::Files(_), _)));
+    let takes_table = |sink: &&SinkPlan| matches!(sink.target, Some((SinkKind::Files(_) | SinkKind::Kafka, _)));
     let is_weighted = |&node: &usize| job.nodes[node].schema.column_with_name(WEIGHT).is_some();
     let waits_for_table = job.waits.iter().any(|(node, _)| job.nodes[*node].inputs.iter().any(is_weighted));
     if !waits_for_table && !updating().any(|sink| takes_table(&sink)) {
         return Ok(updating().any(|sink| open_source(job, sink.node, Ending::Perhaps).is_some()));
     }
     for sink in updating().filter(takes_table) {
-        let what = format!("the file sink `{}` takes an updating result as a final table, so it", sink.name);
+        let what = format!("the sink `{}` takes an updating result as a final table, so it", sink.name);
         refuse_endless(sink.node, &what, "write to a keyed sink (upsert-kafka or redis) or to print, ")?;
     }
     for sink in updating() {

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::driver::{Checkpointing, Driver};
 use super::intake::TableRecord;
+use super::journal::Journal;
 
 /// What a checkpoint holds beside the keyed state. It has no SQL text and no options.
 #[derive(Serialize, Deserialize)]
@@ -27,6 +28,8 @@ pub struct JobRecord {
     pub tables: BTreeMap<String, TableRecord>,
     pub sealed: Vec<Sealed>,
     pub finished: bool,
+    /// The last of the journal's commits that it covers.
+    pub commit: u64,
 }
 
 pub struct Committer {
@@ -37,6 +40,9 @@ pub struct Committer {
     scratch: PathBuf,
     writer: u64,
     sinks: BTreeMap<String, u64>,
+    journal: Journal,
+    /// The last of the journal's commits, as of the last checkpoint or the start.
+    commit: u64,
     interval_ms: i64,
     /// From when the interval counts. Absent until the driver has seen the last one complete.
     idle_since_ms: Option<i64>,
@@ -49,6 +55,7 @@ impl Committer {
         scratch: PathBuf,
         writer: u64,
         sinks: BTreeMap<String, u64>,
+        (journal, commit): (Journal, u64),
         interval_ms: i64,
     ) -> Self {
         Self {
@@ -58,6 +65,8 @@ impl Committer {
             scratch,
             writer,
             sinks,
+            journal,
+            commit,
             interval_ms,
             idle_since_ms: None,
         }
@@ -95,8 +104,13 @@ impl Checkpointing for Committer {
             .iter()
             .map(|intake| Ok((intake.plan.name.clone(), intake.record()?)))
             .collect::<Result<_>>()?;
+        let sealed = driver.outputs.seal(finished)?;
+        if let Some(publisher) = &mut driver.outputs.publisher {
+            self.commit = publisher.flush()?;
+        }
         let record =
-            JobRecord { writer: self.writer, sinks: self.sinks.clone(), tables, sealed: driver.seal()?, finished };
+            JobRecord { writer: self.writer, sinks: self.sinks.clone(), tables, sealed, finished, commit: self.commit };
+        let journal = (self.commit > 0).then(|| self.journal.clone());
         let (store, scratch) = ((!finished).then(|| self.store.freeze()), self.scratch.clone());
         let acknowledgements: Vec<_> =
             driver.intakes.iter_mut().filter_map(|intake| intake.acknowledgement()).collect();
@@ -106,6 +120,9 @@ impl Checkpointing for Committer {
             let uploaded_bytes = checkpoints.write(store, &scratch, &record)?;
             record.sealed.iter().try_for_each(Sealed::show)?;
             acknowledgements.into_iter().for_each(|acknowledge| acknowledge());
+            if let Some(Err(error)) = journal.map(|journal| journal.trim(record.commit)) {
+                tracing::warn!("the journal's old commits are left for now: {error:#}");
+            }
             metrics::counter!("samestream_checkpoint_bytes_total").increment(uploaded_bytes);
             Ok(checkpoints)
         }));

@@ -8,18 +8,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use arrow::array::RecordBatch;
-use rayon::prelude::*;
-use samestream_connectors::sink::{Sealed, Sink};
 use samestream_connectors::source::Signals;
 
 use super::executor::Executor;
 use super::intake::{Delivery, Intake};
+use super::journal::Step;
+use super::outputs::{Computed, Outputs};
 use super::{Progress, Settings};
-use crate::graph::Job;
 
 /// Sources ring when rows come. This is for what only the clock brings.
-const IDLE_WAIT: Duration = Duration::from_millis(25);
+pub const IDLE_WAIT: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Until {
@@ -36,21 +34,27 @@ pub trait Checkpointing {
 }
 
 pub struct Driver<'a> {
-    pub job: &'a Job,
     pub settings: &'a Settings,
     pub signals: Arc<Signals>,
     pub step_rows: usize,
     pub until: Option<Until>,
     pub intakes: Vec<Intake<'a>>,
     pub executor: Executor<'a>,
-    /// The job's sinks, then the one for rows set aside, each with the rows it was given.
-    pub sinks: Vec<(Box<dyn Sink>, u64)>,
+    pub outputs: Outputs,
 }
 
 impl Driver<'_> {
     /// Returns with nothing in flight: at the end of the input, at `until`, or when asked to stop.
     pub fn drive(&mut self, mut checkpointing: Option<&mut dyn Checkpointing>) -> Result<()> {
+        let publisher = self.outputs.publisher.as_ref();
+        let (publishes, journalled) = (publisher.is_some(), publisher.is_some_and(|publisher| publisher.is_journalled));
+        let fresh = |now_ms| Delivery { step: journalled.then(|| Step::at(now_ms)), ..Delivery::default() };
         let (mut inbox, mut outbox) = (None, None);
+        if journalled {
+            let now_ms = self.settings.clock.now_ms();
+            let ahead = inbox.insert(fresh(now_ms));
+            self.intakes.iter_mut().try_for_each(|intake| intake.deliver_ahead(now_ms, ahead))?;
+        }
         let (mut reading, mut changed, mut pausing) = (true, false, false);
         loop {
             let (now_ms, stopping) = (self.settings.clock.now_ms(), self.signals.stopping());
@@ -59,7 +63,8 @@ impl Driver<'_> {
             }
             // A backlog can wait in the state, but rows that have been read cannot.
             let halting = pausing || stopping;
-            let backlog = self.executor.has_backlog() && !halting;
+            // Nor can it where the results so far must be committed, which they are only without one.
+            let backlog = self.executor.has_backlog() && (publishes || !halting);
             let to_compute = if backlog { Some(Delivery::default()) } else { inbox.take() };
             let reads = reading && !halting && inbox.is_none();
             let busy = to_compute.is_some() || outbox.is_some();
@@ -67,11 +72,11 @@ impl Driver<'_> {
             let ((written, computed), read) = rayon::join(
                 || {
                     rayon::join(
-                        || write(&mut self.sinks, to_write),
-                        || to_compute.map(|delivery| self.executor.step(delivery)).transpose(),
+                        || self.outputs.write(to_write),
+                        || to_compute.map(|delivery| compute(&mut self.executor, delivery)).transpose(),
                     )
                 },
-                || if reads { read(&mut self.intakes, self.step_rows, now_ms, drain) } else { Ok(None) },
+                || if reads { read(&mut self.intakes, self.step_rows, now_ms, drain, fresh(now_ms)) } else { Ok(None) },
             );
             written?;
             (outbox, inbox) = (computed?, inbox.or(read?));
@@ -85,7 +90,7 @@ impl Driver<'_> {
             }
             let waiting_rows = self.executor.waiting_rows();
             self.intakes.iter_mut().for_each(|intake| intake.report_stall(now_ms, waiting_rows));
-            if inbox.is_some() || outbox.is_some() {
+            if inbox.is_some() || outbox.is_some() || (publishes && self.executor.has_backlog()) {
                 continue;
             }
             if stopping || !(reading || self.executor.has_backlog()) {
@@ -100,13 +105,6 @@ impl Driver<'_> {
         }
     }
 
-    pub fn seal(&mut self) -> Result<Vec<Sealed>> {
-        let (finished, results) = (self.executor.finished, self.job.sinks.len());
-        let sealed =
-            self.sinks.par_iter_mut().enumerate().map(|(index, (sink, _))| sink.seal(finished && index < results));
-        Ok(sealed.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
-    }
-
     pub fn progress(&self) -> Progress {
         let shares: Option<Vec<_>> = self.intakes.iter().map(|intake| intake.status.progress).collect();
         let read = shares.map(|shares| {
@@ -117,8 +115,8 @@ impl Driver<'_> {
         let waiting = (self.executor.waiting_rows() as f64 / rows.max(1) as f64).min(1.0);
         Progress {
             tables: self.intakes.iter().map(|intake| (intake.plan.name.clone(), intake.counts)).collect(),
-            sinks: self.job.sinks.iter().zip(&self.sinks).map(|(plan, (_, rows))| (plan.name.clone(), *rows)).collect(),
-            set_aside: self.sinks.last().map_or(0, |(_, rows)| *rows),
+            sinks: self.outputs.sinks.iter().map(|output| (output.name.clone(), output.rows)).collect(),
+            set_aside: self.outputs.rejected.rows,
             done: read.map(|read| read * (1.0 - waiting / 2.0)),
             finished: self.executor.finished,
             notes: self
@@ -133,8 +131,14 @@ impl Driver<'_> {
 }
 
 /// `None` if there is nothing new.
-fn read(intakes: &mut [Intake], step_rows: usize, now_ms: i64, drain: bool) -> Result<Option<Delivery>> {
-    let (mut delivery, mut moved, rows) = (Delivery::default(), false, step_rows.div_ceil(intakes.len().max(1)));
+fn read(
+    intakes: &mut [Intake],
+    step_rows: usize,
+    now_ms: i64,
+    drain: bool,
+    mut delivery: Delivery,
+) -> Result<Option<Delivery>> {
+    let (mut moved, rows) = (false, step_rows.div_ceil(intakes.len().max(1)));
     for intake in intakes {
         let before = intake.watermark;
         intake.read(rows, now_ms, drain, &mut delivery)?;
@@ -143,9 +147,7 @@ fn read(intakes: &mut [Intake], step_rows: usize, now_ms: i64, drain: bool) -> R
     Ok((moved || !delivery.provenance.is_empty()).then_some(delivery))
 }
 
-fn write(sinks: &mut [(Box<dyn Sink>, u64)], results: Option<Vec<Vec<RecordBatch>>>) -> Result<()> {
-    sinks.par_iter_mut().zip(results.unwrap_or_default()).try_for_each(|((sink, rows), batches)| {
-        *rows += batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
-        sink.write(batches)
-    })
+fn compute(executor: &mut Executor, mut delivery: Delivery) -> Result<Computed> {
+    let step = delivery.step.take();
+    Ok(Computed { results: executor.step(delivery)?, step, settled: !executor.has_backlog() })
 }

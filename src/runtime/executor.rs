@@ -87,7 +87,7 @@ impl<'a> Executor<'a> {
 
     /// Returns the rows for each sink, and then those set aside. An empty delivery works off backlog.
     pub fn step(&mut self, delivery: Delivery) -> Result<Vec<Vec<RecordBatch>>> {
-        let Delivery { flows: delivered, provenance, mut rejects } = delivery;
+        let Delivery { flows: delivered, provenance, mut rejects, .. } = delivery;
         self.source_watermarks.iter_mut().zip(&delivered).for_each(|(watermark, flow)| *watermark = flow.watermark);
         let (mut flows, mut rejected_origins) = (Vec::<Flow>::new(), HashSet::new());
         for (index, (running, node)) in self.nodes.iter_mut().zip(&self.job.nodes).enumerate() {

@@ -1,6 +1,8 @@
 //! One table's way into the graph: computes its columns, sets aside bad and late rows, and gives
 //! the rest a watermark.
 
+mod repeat;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -16,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::TableCounts;
 use super::health::Health;
+use super::journal::Step;
 use super::rejects::{Provenance, Reject};
 use super::watermarks::{Marks, Verdict, Watermarks};
 use crate::graph::{ORIGIN, SourcePlan};
@@ -38,6 +41,8 @@ pub struct Delivery {
     /// By the high half of a row's origin.
     pub provenance: Vec<Provenance>,
     pub rejects: Vec<Reject>,
+    /// Its entry in the journal, if the job keeps one.
+    pub step: Option<Step>,
 }
 
 pub struct Intake<'a> {
@@ -53,6 +58,8 @@ pub struct Intake<'a> {
     pub watermark: Time,
     moved_ms: Option<i64>,
     stalls_named: HashSet<String>,
+    /// Empty but in a recovery.
+    ahead: Vec<repeat::Ahead>,
 }
 
 /// A chunk whose rows can all be used.
@@ -102,6 +109,7 @@ impl<'a> Intake<'a> {
             watermark: START,
             moved_ms: None,
             stalls_named: HashSet::new(),
+            ahead: Vec::new(),
         }
     }
 
@@ -135,6 +143,7 @@ impl<'a> Intake<'a> {
         if std::mem::replace(&mut self.watermark, watermark) != watermark || self.moved_ms.is_none() {
             self.moved_ms = Some(now_ms);
         }
+        self.note(&[], delivery);
         delivery.flows.push(Flow { batches, watermark });
         Ok(())
     }
@@ -148,16 +157,29 @@ impl<'a> Intake<'a> {
         let Some(source) = &mut self.source else { return Ok(Vec::new()) };
         let chunks = source.poll(&Demand { rows, held: &held, now_ms })?;
         self.status = source.status();
+        self.note(&chunks, delivery);
+        let (batches, backlogs) = (self.admit(chunks, now_ms, delivery)?, self.backlogs());
+        if self.status.within_file == Some(false) {
+            self.watermarks.iter_mut().for_each(Watermarks::end_file);
+        }
+        self.watermarks.iter_mut().for_each(|watermarks| watermarks.advance(&backlogs, now_ms * MILLISECOND));
+        let ended = self.status.ended || (drain && self.status.caught_up);
+        self.health.check(self.plan.max_bad_rows, !backlogs.is_empty(), ended, &self.plan.name)?;
+        self.last_acknowledgement = self.source.take_if(|_| ended).and_then(|source| source.acknowledgement());
+        Ok(batches)
+    }
+
+    /// The chunks' rows that are neither bad nor late.
+    fn admit(&mut self, chunks: Vec<Chunk>, now_ms: i64, delivery: &mut Delivery) -> Result<Vec<RecordBatch>> {
         let (plan, floor, first) =
             (self.plan, self.watermarks.is_none().then_some(self.watermark), delivery.provenance.len());
         let check = |(index, chunk)| check(plan, chunk, first + index, floor);
         let checked: Vec<_> = chunks.into_par_iter().enumerate().map(check).collect::<Result<_>>()?;
 
-        let (backlogs, now) = (self.backlogs(), now_ms * MILLISECOND);
         if let Some(watermarks) = &mut self.watermarks {
-            let mut read = vec![false; backlogs.len()];
+            let mut read = vec![false; self.status.partitions.len()];
             checked.iter().for_each(|chunk| read[chunk.partition] = true);
-            watermarks.begin(&read, now);
+            watermarks.begin(&read, now_ms * MILLISECOND);
             watermarks.by_file = self.status.within_file.is_some();
         }
         let mut batches = Vec::new();
@@ -167,13 +189,6 @@ impl<'a> Intake<'a> {
             delivery.rejects.extend(chunk.unreadable.into_iter().map(|(_, reject)| reject));
             delivery.provenance.push(chunk.provenance);
         }
-        if self.status.within_file == Some(false) {
-            self.watermarks.iter_mut().for_each(Watermarks::end_file);
-        }
-        self.watermarks.iter_mut().for_each(|watermarks| watermarks.advance(&backlogs, now));
-        let ended = self.status.ended || (drain && self.status.caught_up);
-        self.health.check(plan.max_bad_rows, !backlogs.is_empty(), ended, &plan.name)?;
-        self.last_acknowledgement = self.source.take_if(|_| ended).and_then(|source| source.acknowledgement());
         Ok(batches)
     }
 

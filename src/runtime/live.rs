@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use object_store::local::LocalFileSystem;
-use samestream_connectors::files::Format;
-use samestream_connectors::sink::{Blackhole, FileSink, Print, Sealed, Sink, SinkKind};
-use samestream_connectors::source::{Interrupted, Opening, Signals};
+use samestream_connectors::sink::Sealed;
+use samestream_connectors::source::{Interrupted, Opening, Signals, SourceKind};
+use samestream_connectors::storage::Location;
 use samestream_state::Checkpoints;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -20,7 +20,10 @@ use super::committer::{Committer, JobRecord};
 use super::driver::{Checkpointing, Driver, Until};
 use super::executor::Executor;
 use super::intake::Intake;
-use super::{Progress, Settings, UsageError, changes, execute, rejects};
+use super::journal::{self, Journal};
+use super::publisher::{Outlet, Publisher};
+use super::setup::Setup;
+use super::{Progress, Settings, UsageError, changes, execute, recovery, rejects};
 use crate::graph::{Job, SinkPlan};
 
 /// Scratch space, emptied at every start, so its name must be one that no user's folder has.
@@ -106,18 +109,9 @@ fn resume(job: &Job, options: &RunOptions, settings: &Settings, changes: bool) -
 
     let (budget, signals) = (Budget::new(job, settings), Arc::new(Signals::stopped_by(settings.stop.clone())));
     let writer = stored.as_ref().map_or_else(|| uuid::Uuid::new_v4().as_u64_pair().1, |stored| stored.writer);
-    let mut sinks: Vec<_> = job
-        .sinks
-        .iter()
-        .map(|sink| open_sink(sink, writer, &budget).with_context(|| format!("sink `{}`", sink.name)))
-        .try_collect()?;
-    sinks.push(Box::new(FileSink::open(
-        &state.join(rejects::FOLDER),
-        Format::Json,
-        rejects::SCHEMA.clone(),
-        writer,
-        0,
-    )?));
+    let abandoned = Arc::default();
+    let setup = Setup { writer, budget: &budget, signals: &signals, abandoned: &abandoned };
+    let (outputs, mut outlets) = setup.open(job, &state.join(rejects::FOLDER))?;
     let mut intakes = Vec::new();
     for plan in &job.sources {
         let record = stored.as_ref().and_then(|stored| stored.tables.get(&plan.name));
@@ -131,12 +125,34 @@ fn resume(job: &Job, options: &RunOptions, settings: &Settings, changes: bool) -
         ));
     }
     let resources = budget.resources(work.join("db"), changes)?;
-    let (executor, sinks) = (Executor::start(job, &resources)?, sinks.into_iter().map(|sink| (sink, 0)).collect());
+    let executor = Executor::start(job, &resources)?;
     let mut driver =
-        Driver { job, settings, signals, step_rows: budget.step_rows, until: options.until, intakes, executor, sinks };
+        Driver { settings, signals, step_rows: budget.step_rows, until: options.until, intakes, executor, outputs };
+
+    let journal =
+        Journal::new(Location::parse(&state.to_string_lossy(), &Default::default())?.join(journal::FOLDER)?.rooted());
+    let checkpointed = stored.as_ref().map(|stored| stored.commit);
+    let commit = journal.last(checkpointed.unwrap_or(0)).with_context(unusable)?;
+    // Standard input cannot be read again.
+    let is_journalled =
+        outlets.iter().any(Outlet::needs_journal) && job.sources.iter().all(|plan| plan.kind != SourceKind::Stdin);
+    if let Some(checkpointed) = checkpointed.filter(|_| is_journalled) {
+        recovery::catch_up(&mut driver, &mut outlets, &journal, checkpointed, commit)?;
+    }
+    if !outlets.is_empty() {
+        let journal = is_journalled.then(|| journal.clone());
+        driver.outputs.publisher = Some(Publisher::start(outlets, journal, commit, budget.sink_bytes / 2, abandoned));
+    }
     let interval_ms = options.checkpoint_interval.as_millis().try_into().unwrap_or(i64::MAX);
-    let mut committer =
-        Committer::new(checkpoints, resources.store, work.join("snapshot"), writer, sink_ids, interval_ms);
+    let mut committer = Committer::new(
+        checkpoints,
+        resources.store,
+        work.join("snapshot"),
+        writer,
+        sink_ids,
+        (journal, commit),
+        interval_ms,
+    );
     if stored.is_none() {
         // Pins the starting offsets, and the name of the files that a crash would leave.
         committer.take(&mut driver)?;
@@ -146,21 +162,4 @@ fn resume(job: &Job, options: &RunOptions, settings: &Settings, changes: bool) -
     committer.take(&mut driver)?;
     committer.complete()?;
     Ok(driver.progress())
-}
-
-fn open_sink(sink: &SinkPlan, writer: u64, budget: &Budget) -> Result<Box<dyn Sink>> {
-    Ok(match &sink.target {
-        Some((SinkKind::Files(format), options)) => Box::new(
-            FileSink::open(
-                Path::new(&options.required("path")?),
-                *format,
-                sink.schema.clone(),
-                writer,
-                budget.sink_bytes,
-            )?
-            .create_folder()?,
-        ),
-        Some((SinkKind::Blackhole, _)) => Box::new(Blackhole),
-        Some((SinkKind::Print, _)) | None => Box::new(Print::default()),
-    })
 }

@@ -7,10 +7,15 @@ mod driver;
 mod executor;
 mod health;
 mod intake;
+mod journal;
 mod live;
+mod outputs;
+mod publisher;
+mod recovery;
 mod rejects;
 mod replay;
 mod replay_folder;
+mod setup;
 mod watermarks;
 
 use std::sync::Arc;

@@ -7,13 +7,14 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use samestream_connectors::files::{self, Format};
 use samestream_connectors::options::likely;
-use samestream_connectors::sink::{FileSink, Print, Sealed, Sink};
+use samestream_connectors::sink::{FileSink, Print, Sealed};
 use samestream_connectors::source::{Opening, Signals, Source, SourceKind};
 
 use super::budget::Budget;
 use super::driver::{Driver, Until};
 use super::executor::Executor;
 use super::intake::Intake;
+use super::outputs::{Output, Outputs};
 use super::replay_folder::ReplayFolder;
 use super::{Progress, Settings, UsageError, execute, rejects};
 use crate::graph::{Job, SourcePlan};
@@ -54,32 +55,31 @@ pub fn replay<'a>(job: &'a Job, options: &ReplayOptions, settings: &Settings) ->
         let files = |name: &str, format, schema: &arrow::datatypes::SchemaRef| {
             FileSink::open(&folder.join(name), format, schema.clone(), 0, budget.sink_bytes)
         };
-        let mut sinks: Vec<(Box<dyn Sink>, _)> = Vec::new();
+        let mut sinks = Vec::new();
         for sink in &job.sinks {
-            sinks.push((
+            sinks.push(Output::new(
+                &sink.name,
                 if sink.target.is_some() {
                     Box::new(files(&sink.name, options.format, &sink.schema)?)
                 } else {
                     Box::new(Print::default())
                 },
-                0,
             ));
         }
-        sinks.push((Box::new(files(rejects::FOLDER, Format::Json, &rejects::SCHEMA)?), 0));
+        let outputs = Outputs::new(sinks, Box::new(files(rejects::FOLDER, Format::Json, &rejects::SCHEMA)?));
         let executor = Executor::start(job, &budget.resources(folder.work(), false)?)?;
         let mut driver = Driver {
-            job,
             settings,
             signals: signals.clone(),
             step_rows: budget.step_rows,
             until: Some(Until::Drained),
             intakes,
             executor,
-            sinks,
+            outputs,
         };
         driver.drive(None)?;
         ensure!(driver.executor.finished, "stopped before the end, so {} holds no results", options.out.display());
-        let sealed = driver.seal()?;
+        let sealed = driver.outputs.seal(true)?;
         sealed.iter().try_for_each(Sealed::make_durable)?;
         sealed.iter().try_for_each(Sealed::show)?;
         let progress = driver.progress();

@@ -109,7 +109,12 @@ impl Watermarks {
         let least = active.map(|(watermark, _)| *watermark).min();
         self.all_quiet = least.is_none();
         let newest = if self.timing.follow_clock { self.marks.greatest.max(now) } else { self.marks.greatest };
-        self.marks.table = least.unwrap_or(newest.saturating_sub(self.timing.delay)).max(self.marks.table);
+        self.raise(least.unwrap_or(newest.saturating_sub(self.timing.delay)));
+    }
+
+    /// Ends a step whose watermark is known.
+    pub fn raise(&mut self, table: Time) {
+        self.marks.table = table.max(self.marks.table);
         self.marks.partitions.iter_mut().for_each(|watermark| *watermark = self.marks.table.max(*watermark));
     }
 

@@ -30,6 +30,7 @@ impl Changes {
             origins.push(Origin::Metadata(name.to_owned()));
         }
         let log = Table {
+            arrangement: Default::default(),
             // A delete has nothing but its key.
             not_null: table.primary_key.iter().copied().chain([fields.len() - 1]).collect(),
             schema: Arc::new(Schema::new(fields)),

@@ -109,6 +109,7 @@ pub fn table(definition: &TableDefinition, catalog: &Catalog) -> Result<Table> {
         not_null: (0..origins.len()).filter(|&column| columns[column].not_null).collect(),
         primary_key: definition.primary_key.iter().map(key_column).collect::<Result<_>>()?,
         options,
+        arrangement: super::sink::Arrangement::of(definition),
         schema,
         origins,
         changes: None,

@@ -10,6 +10,7 @@ mod functions;
 mod include;
 mod lower;
 mod scalar;
+mod sink;
 mod syntax;
 mod table;
 
@@ -17,12 +18,12 @@ use std::any::Any;
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::DataType;
 use datafusion_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ScalarUDF, TableSource};
 use datafusion_sql::sqlparser::ast::Ident;
 use datafusion_sql::sqlparser::tokenizer::TokenWithSpan;
 use itertools::Itertools;
-use samestream_connectors::options::{Options, Variables};
+use samestream_connectors::options::Variables;
 use samestream_connectors::sink::SinkKind;
 use samestream_operators::time::LONGEST;
 
@@ -34,6 +35,7 @@ use error::{Problem, Result, did_you_mean};
 pub use functions::Function;
 use lower::Graph;
 pub(crate) use scalar::interval_text;
+use sink::Arrangement;
 use syntax::{Statement, Tokens};
 use table::Table;
 
@@ -141,8 +143,13 @@ impl Planner {
                     ));
                 }
                 let plan = self.query(query, &[])?;
-                self.add_sink(&name.value, Some(declare::options(&definition, &self.catalog)?), &plan)
-                    .map_err(|problem| problem.within(query))?;
+                self.add_sink(
+                    &name.value,
+                    Some(declare::options(&definition, &self.catalog)?),
+                    &Arrangement::of(&definition),
+                    &plan,
+                )
+                .map_err(|problem| problem.within(query))?;
                 self.declare(name, Arc::new(View(plan)))
             }
             Statement::CreateView { name, columns, query } => {
@@ -156,7 +163,7 @@ impl Planner {
             Statement::Insert { table, columns, query } => self.insert(&table, &columns, query),
             Statement::Select(query) if is_last => {
                 let plan = self.query(query, &[])?;
-                self.add_sink("SELECT", None, &plan)
+                self.add_sink("SELECT", None, &Arrangement::default(), &plan)
             }
             Statement::Select(_) => Err(Problem::new("only the last statement can be a bare SELECT")),
         }
@@ -278,22 +285,8 @@ impl Planner {
             columns.push(value.cast_to(to, plan.schema())?.alias(field.name()));
         }
         let plan = LogicalPlanBuilder::from(plan).project(columns)?.build()?;
-        self.add_sink(table.name(), Some(table.options.clone()), &plan).map_err(|problem| problem.within(query))
-    }
-
-    fn add_sink(&mut self, name: &str, options: Option<Options>, plan: &LogicalPlan) -> Result<()> {
-        // A replay names a folder after each sink.
-        if name.is_empty() || name.starts_with(['.', '_']) || name.contains(['/', '\\']) {
-            return Err(Problem::near(name, "a sink's name must not start with `.` or `_`, or hold a slash"));
-        }
-        let target = options.map(|options| SinkKind::of(&options).map(|kind| (kind, options))).transpose()?;
-        let (node, columns, weight) = self.graph.add_query(plan, &self.catalog.compiler)?;
-        let field = |(field, &column): (&Arc<Field>, &usize)| {
-            self.graph.nodes[node].schema.field(column).clone().with_name(field.name())
-        };
-        let schema = Arc::new(Schema::new(plan.schema().fields().iter().zip(&columns).map(field).collect_vec()));
-        self.sinks.push(SinkPlan { name: name.to_owned(), target, node, columns, schema, weight });
-        Ok(())
+        self.add_sink(table.name(), Some(table.options.clone()), &table.arrangement, &plan)
+            .map_err(|problem| problem.within(query))
     }
 }
 

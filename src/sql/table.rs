@@ -36,6 +36,8 @@ pub struct Table {
     pub options: Options,
     /// For a table whose records are changes.
     pub changes: Option<Changes>,
+    /// For when it is a sink.
+    pub arrangement: super::sink::Arrangement,
 }
 
 impl TableSource for Table {

@@ -5,6 +5,7 @@
 //! whose files [`Checkpoints`] uploads.
 
 mod checkpoint;
+pub mod envelope;
 mod key_group;
 mod manifest;
 mod pool;

@@ -10,6 +10,7 @@ mod oracle;
 mod over;
 mod patterns;
 mod s3;
+mod sinks;
 mod state;
 mod support;
 mod unnest;

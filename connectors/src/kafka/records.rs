@@ -137,6 +137,10 @@ impl Records for Fetched {
         format!("{}, partition {}, offset {}", self.topic, self.partition, self.offsets[row])
     }
 
+    fn offset(&self, row: usize) -> Option<i64> {
+        Some(self.offsets[row])
+    }
+
     fn payload(&self, row: usize) -> Option<Vec<u8>> {
         self.at(&self.values[row]).or_else(|| self.at(self.keys.get(row)?)).map(<[u8]>::to_vec)
     }

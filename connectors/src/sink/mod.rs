@@ -1,25 +1,39 @@
 //! What every sink looks like to the driver.
 
 mod file;
+mod kafka;
+mod net;
 mod parquet;
 mod print;
+mod publish;
+mod redis;
+mod text;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
 use crate::files::Format;
-use crate::options::{OptionError, Options};
+use crate::options::{OptionError, Options, likely};
 pub use file::{FileSink, is_result_file};
+pub use kafka::open as open_kafka;
 pub use print::Print;
+pub use publish::{Messages, Packed, Publish, Publishing};
+pub use redis::open as open_redis;
 
 /// The last column of a batch of changes: 1 adds the row, and -1 takes an equal one back.
 pub const WEIGHT: &str = "$weight";
 
 pub trait Sink: Send {
     fn write(&mut self, batches: Vec<RecordBatch>) -> Result<()>;
+
+    /// What it has made of its rows for its other half to [`Publish`], if it has one.
+    fn take_packed(&mut self) -> Packed {
+        Packed::default()
+    }
 
     /// Ends the output that a checkpoint covers. `last` says that none will follow.
     fn seal(&mut self, _last: bool) -> Result<Option<Sealed>> {
@@ -69,6 +83,9 @@ impl Sink for Blackhole {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SinkKind {
     Files(Format),
+    Kafka,
+    UpsertKafka,
+    Redis,
     Print,
     Blackhole,
 }
@@ -77,15 +94,55 @@ impl SinkKind {
     /// Checks the connector's options.
     pub fn of(options: &Options) -> Result<Self, OptionError> {
         options.require("connector")?;
-        let files = Self::Files(Format::of(options)?.unwrap_or(Format::Parquet));
-        let kind = options
-            .choice("connector", &[("filesystem", files), ("print", Self::Print), ("blackhole", Self::Blackhole)])?
-            .unwrap_or(files);
-        let known: &[&str] = if kind == files { &["connector", "path", "format"] } else { &["connector"] };
-        options.allow(known, &format!("a {} sink", options.required("connector")?))?;
-        if kind == files {
-            options.require("path")?;
-        }
-        Ok(kind)
+        let files = Self::Files(Format::Parquet);
+        let kinds = [
+            ("filesystem", files),
+            ("kafka", Self::Kafka),
+            ("upsert-kafka", Self::UpsertKafka),
+            ("redis", Self::Redis),
+            ("print", Self::Print),
+            ("blackhole", Self::Blackhole),
+        ];
+        let kind = options.choice("connector", &kinds)?.unwrap_or(files);
+        let owned = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
+        let (own, required): (Vec<String>, &[&str]) = match kind {
+            Self::Files(_) => (owned(&["path", "format"]), &["path"]),
+            Self::Kafka | Self::UpsertKafka => (kafka::option_names(options, kind.is_keyed())?, kafka::REQUIRED),
+            Self::Redis => (owned(redis::OPTIONS), &["url"]),
+            Self::Print | Self::Blackhole => (Vec::new(), &[]),
+        };
+        let known: Vec<_> = ["connector"].into_iter().chain(own.iter().map(String::as_str)).collect();
+        options.allow(&known, &format!("a {} sink", options.required("connector")?))?;
+        required.iter().try_for_each(|key| options.require(key))?;
+        Ok(if kind == files { Format::of(options)?.map_or(files, Self::Files) } else { kind })
     }
+
+    /// Whether it keeps each key's last row.
+    pub fn is_keyed(self) -> bool {
+        matches!(self, Self::UpsertKafka | Self::Redis)
+    }
+
+    /// Checks the options that name columns.
+    pub fn check_columns(self, options: &Options, schema: &Schema, key: &[usize]) -> Result<(), OptionError> {
+        if self.is_keyed() && key.is_empty() {
+            return Err(
+                options.error("connector", "this sink keeps a row for each key: add PRIMARY KEY (…) NOT ENFORCED")
+            );
+        }
+        if matches!(self, Self::Kafka | Self::UpsertKafka) {
+            kafka::columns(options, schema, key)?;
+        }
+        Ok(())
+    }
+}
+
+/// The place of a sink's column, whose case need not match.
+pub fn column_named(schema: &Schema, name: &str) -> Result<usize, String> {
+    let names = || schema.fields().iter().map(|field| field.name().as_str());
+    let found =
+        names().position(|known| known == name).or_else(|| names().position(|known| known.eq_ignore_ascii_case(name)));
+    found.ok_or_else(|| {
+        let help = likely(name, names()).map(|known| format!("; did you mean `{known}`?")).unwrap_or_default();
+        format!("the sink has no column `{name}`{help}")
+    })
 }

@@ -6,6 +6,7 @@
 mod calls;
 mod facts;
 mod group;
+mod in_order;
 mod over;
 mod pattern;
 mod prune;
@@ -49,11 +50,16 @@ pub struct Graph {
 
 impl Graph {
     /// Returns the node with the query's result, its column for each of the query's, and its weight.
-    pub fn add_query(&mut self, plan: &LogicalPlan, compiler: &Compiler) -> Result<(usize, Vec<usize>, Option<usize>)> {
+    pub fn add_query(
+        &mut self,
+        plan: &LogicalPlan,
+        key: &[usize],
+        compiler: &Compiler,
+    ) -> Result<(usize, Vec<usize>, Option<usize>)> {
         let needs = Needs { columns: (0..plan.schema().fields().len()).collect(), time: false, ties: false };
         let (known_facts, cuts, fused) = Default::default();
         let stream = Lowering { graph: self, compiler, visits: 0, pushed: None, known_facts, cuts, fused }
-            .lower_result(plan, &needs)?;
+            .lower_for_key(plan, &needs, key)?;
         Ok((stream.node, stream.columns.into_iter().flatten().collect(), stream.weight))
     }
 

@@ -1,6 +1,6 @@
 //! The binary on a real Apache Kafka.
 
-mod broker;
+pub mod broker;
 
 use itertools::Itertools;
 use rand::prelude::{RngExt, SeedableRng, StdRng};

@@ -1,0 +1,286 @@
+//! Sends records in small transactions, each with its commit's number as a marker.
+//!
+//! librdkafka cannot resume a transaction, so the marker is how a later run learns whether the last
+//! one went through. It is the offset of a consumer group that has no members.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{Consumer, ConsumerGroupMetadata};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+
+use crate::kafka::client::{self, Complaints};
+use crate::sink::publish::{Messages, Patience, Publish, Publishing};
+
+/// How long one call may block before we look whether to go on waiting.
+const ATTEMPT: Duration = Duration::from_secs(1);
+/// rdkafka's own wait for deliveries goes in steps of 100 ms.
+const DELIVERY_PAUSE: Duration = Duration::from_micros(200);
+/// How long a topic may be unknown at the start: one that was just made takes a moment to show.
+const TOPIC_GRACE: Duration = Duration::from_secs(5);
+/// Brokers forget a marker, by default after a week. An older one than this is not relied on.
+const MARKER_LIFE: Duration = Duration::from_secs(3600);
+const MARKER_VERSION: &str = "samestream-marker 1";
+
+const DEFAULTS: [(&str, &str); 8] = [
+    ("client.id", "samestream"),
+    // As Java's producer does.
+    ("partitioner", "murmur2_random"),
+    ("linger.ms", "1"),
+    // A transaction is refused until the broker has tidied up the one before.
+    ("retry.backoff.ms", "2"),
+    ("reconnect.backoff.max.ms", "1000"),
+    ("socket.nagle.disable", "true"),
+    ("delivery.report.only.error", "true"),
+    // The most that brokers allow by default. One burst of results is one transaction.
+    ("transaction.timeout.ms", "900000"),
+];
+
+#[derive(Default)]
+struct Deliveries {
+    complaints: Complaints,
+    failure: Mutex<Option<KafkaError>>,
+}
+
+impl ClientContext for Deliveries {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.complaints.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.complaints.error(error, reason);
+    }
+}
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, outcome: &DeliveryResult, (): ()) {
+        if let Err((error, _)) = outcome {
+            self.failure.lock().get_or_insert_with(|| error.clone());
+        }
+    }
+}
+
+struct Marker {
+    group: ConsumerGroupMetadata,
+    /// As the run found it.
+    found: Option<u64>,
+    written_at: Option<Instant>,
+}
+
+pub struct KafkaProducer {
+    producer: BaseProducer<Deliveries>,
+    topic: String,
+    patience: Patience,
+    /// Absent for at-least-once delivery, which needs no transactions.
+    marker: Option<Marker>,
+    in_transaction: bool,
+}
+
+impl KafkaProducer {
+    /// Waits for the cluster, and fences the producers of earlier runs.
+    pub fn open(publishing: &Publishing, topic: String) -> Result<Self> {
+        let options = publishing.options;
+        let guarantees = [("exactly-once", true), ("at-least-once", false)];
+        let exactly_once = options.choice("sink.delivery-guarantee", &guarantees)?.unwrap_or(true);
+        let prefix = options.text("sink.transactional-id-prefix")?.unwrap_or_else(|| "samestream".into());
+        let id = format!("{prefix}-{}-{:016x}", options.table, publishing.writer);
+        let mut config = client::config(options)?;
+        if config.get("transactional.id").is_some() {
+            bail!(options.error("properties.transactional.id", "set 'sink.transactional-id-prefix' instead"));
+        }
+        // librdkafka counts payloads alone, and holds about 200 bytes more for each.
+        let queue_bytes = publishing.memory_bytes.clamp(2 << 20, 64 << 20);
+        let (kilobytes, records) = ((queue_bytes >> 11).to_string(), (queue_bytes / 400).to_string());
+        let queue = [("queue.buffering.max.kbytes", &*kilobytes), ("queue.buffering.max.messages", &*records)];
+        for (key, value) in DEFAULTS.into_iter().chain(queue) {
+            if config.get(key).is_none() {
+                config.set(key, value);
+            }
+        }
+        config.set("enable.idempotence", "true");
+        if exactly_once {
+            config.set("transactional.id", &id);
+        }
+        let producer =
+            config.create_with_context(Deliveries::default()).map_err(|error| client::refusal(options, error))?;
+        let mut sink =
+            Self { producer, topic, patience: publishing.patience("Kafka"), marker: None, in_transaction: false };
+        sink.find_topic()?;
+        if exactly_once {
+            // This ends an earlier run's open transaction, so the marker is final only afterwards.
+            sink.insist(|| sink.producer.init_transactions(ATTEMPT))?;
+            sink.marker = Some(sink.read_marker(&client::connect(options, &[], &[("group.id", &id)])?)?);
+        }
+        Ok(sink)
+    }
+
+    /// Serves the producer's reports. Fails on those that waiting cannot mend, and else gives the latest.
+    fn complaint(&self, otherwise: impl ToString) -> Result<String> {
+        self.producer.poll(Duration::ZERO);
+        let context = self.producer.context();
+        if let Some(error) = &*context.failure.lock() {
+            bail!("cannot write to the topic '{}': {error}", self.topic);
+        }
+        match &*context.complaints.latest.lock() {
+            Some((Code::Authentication, reason)) => bail!("Kafka refused the credentials: {reason}"),
+            Some((Code::Fatal, reason)) => bail!("Kafka has shut this run out: {reason}"),
+            Some((_, reason)) => Ok(reason.clone()),
+            None => Ok(otherwise.to_string()),
+        }
+    }
+
+    /// Repeats a call about transactions for as long as librdkafka says that it may be.
+    fn insist(&self, call: impl Fn() -> KafkaResult<()>) -> Result<()> {
+        self.patience.until(|| match call() {
+            Ok(()) => Ok(Ok(())),
+            Err(KafkaError::Transaction(error)) if error.is_retriable() => Ok(Err(self.complaint(error)?)),
+            Err(KafkaError::Transaction(error)) if error.code() == Code::Fenced => {
+                bail!("another process is running on this state, or a transaction outlasted its timeout: {error}")
+            }
+            Err(error) => Err(anyhow!(error).context(format!("cannot commit to the topic '{}'", self.topic))),
+        })
+    }
+
+    fn find_topic(&self) -> Result<()> {
+        let mut unknown_since = None;
+        self.patience.until(|| {
+            let code = match self.producer.client().fetch_metadata(Some(&self.topic), ATTEMPT) {
+                Ok(metadata) => metadata.topics().first().context("no answer about the topic")?.error().map(Code::from),
+                Err(error) => Some(error.rdkafka_error_code().unwrap_or(Code::Unknown)),
+            };
+            match code {
+                None => return Ok(Ok(())),
+                Some(Code::UnknownTopicOrPartition) => {
+                    let waited = unknown_since.get_or_insert_with(Instant::now).elapsed();
+                    ensure!(waited < TOPIC_GRACE, "Kafka has no topic '{}'", self.topic);
+                }
+                Some(code @ (Code::TopicAuthorizationFailed | Code::InvalidTopic)) => {
+                    bail!("cannot write to the topic '{}': {code}", self.topic)
+                }
+                Some(_) => {}
+            }
+            self.producer.poll(ATTEMPT / 10);
+            Ok(Err(self.complaint("the topic has no leader")?))
+        })
+    }
+
+    fn read_marker(&self, consumer: &client::Client) -> Result<Marker> {
+        let found = self.patience.until(|| {
+            let mut asked = TopicPartitionList::new();
+            asked.add_partition(&self.topic, 0);
+            let answer = consumer.committed_offsets(asked, ATTEMPT).and_then(|answer| {
+                let markers = answer.elements();
+                markers.iter().try_for_each(|marker| marker.error())?;
+                Ok(markers.first().map(|marker| (marker.offset(), marker.metadata() == MARKER_VERSION)))
+            });
+            match answer {
+                Ok(Some((Offset::Offset(commit), true))) => Ok(Ok(Some(commit as u64))),
+                Ok(_) => Ok(Ok(None)),
+                Err(error) if error.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed) => {
+                    bail!("the sink needs a consumer group with its transactional id's name: {error}")
+                }
+                Err(error) => {
+                    std::thread::sleep(ATTEMPT / 10);
+                    Ok(Err(self.complaint(error)?))
+                }
+            }
+        })?;
+        Ok(Marker { group: consumer.group_metadata().context("the marker has no group")?, found, written_at: None })
+    }
+
+    fn begin_marked(&mut self, commit: u64) -> Result<()> {
+        let Some(marker) = &self.marker else { return Ok(()) };
+        let mut offsets = TopicPartitionList::new();
+        let mut offset = offsets.add_partition(&self.topic, 0);
+        offset.set_offset(Offset::Offset(commit as i64))?;
+        offset.set_metadata(MARKER_VERSION);
+        self.insist(|| self.producer.begin_transaction())?;
+        self.in_transaction = true;
+        self.insist(|| self.producer.send_offsets_to_transaction(&offsets, &marker.group, ATTEMPT))
+    }
+
+    fn wait_until(&self, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+        self.patience.until(|| {
+            if holds()? {
+                return Ok(Ok(()));
+            }
+            std::thread::sleep(DELIVERY_PAUSE);
+            Ok(Err(self.complaint("it is slow to take records")?))
+        })
+    }
+}
+
+impl Publish for KafkaProducer {
+    fn needs_journal(&self) -> bool {
+        self.marker.is_some()
+    }
+
+    fn holds(&self, commit: u64, took_part: bool) -> Result<bool> {
+        match self.marker.as_ref().map(|marker| marker.found) {
+            Some(None) if took_part => bail!(
+                "Kafka has no marker to say whether '{}' got the last results before the crash: it has expired, or this is another topic or cluster",
+                self.topic
+            ),
+            Some(Some(found)) if found > commit => bail!(
+                "the topic '{}' has results up to commit {found}, but the state knows only of {commit}: it is an old copy, or has lost its journal. A new 'sink.transactional-id-prefix' forgets that marker",
+                self.topic
+            ),
+            found => Ok(found == Some(Some(commit))),
+        }
+    }
+
+    fn begin(&mut self, commit: u64) -> Result<()> {
+        // With a marker there before the journal names this commit, a missing one is surely lost.
+        if self.marker.as_ref().is_some_and(|marker| marker.written_at.is_none_or(|at| at.elapsed() > MARKER_LIFE)) {
+            self.begin_marked(commit - 1)?;
+            self.commit()?;
+        }
+        self.begin_marked(commit)
+    }
+
+    fn send(&mut self, messages: Messages) -> Result<()> {
+        let offer = |key, payload| match self.producer.send(BaseRecord::<[u8], [u8]> {
+            key,
+            payload,
+            ..BaseRecord::to(&self.topic)
+        }) {
+            Ok(()) => Ok(true),
+            Err((KafkaError::MessageProduction(Code::QueueFull), _)) => Ok(false),
+            Err((error, _)) => bail!("cannot write to the topic '{}': {}", self.topic, self.complaint(error)?),
+        };
+        for (key, value) in messages.iter() {
+            if !offer(key, value)? {
+                self.wait_until(|| offer(key, value))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.wait_until(|| Ok(self.producer.in_flight_count() == 0))?;
+        if self.in_transaction {
+            self.insist(|| self.producer.commit_transaction(ATTEMPT))?;
+            self.in_transaction = false;
+            self.marker.iter_mut().for_each(|marker| marker.written_at = Some(Instant::now()));
+        }
+        self.producer.context().complaints.latest.lock().take();
+        Ok(())
+    }
+}
+
+impl Drop for KafkaProducer {
+    /// An open transaction holds up the topic's readers.
+    fn drop(&mut self) {
+        if self.in_transaction
+            && let Err(error) = self.producer.abort_transaction(ATTEMPT)
+        {
+            tracing::debug!("a transaction is left for the next run to abort: {error}");
+        }
+    }
+}

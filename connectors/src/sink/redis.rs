@@ -1,0 +1,184 @@
+//! Each key's row as a Redis hash.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryBuilder, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use foldhash::HashSet;
+use redis::{Client, Cmd, Connection, ConnectionLike, IntoConnectionInfo, RedisResult, Value};
+
+use super::publish::{Halves, Messages, Pack, Patience, Publish, Publishing};
+use super::text::as_text;
+
+pub const OPTIONS: &[&str] = &["url", "username", "password", "key-prefix", "ttl"];
+const TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// One round trip and one transaction, which holds up the server's readers for about a millisecond.
+const KEYS_AT_ONCE: usize = 512;
+/// Refusals that end by themselves, or when a failover does.
+const PASSING: [&str; 5] = ["LOADING", "BUSY", "READONLY", "MASTERDOWN", "NOREPLICAS"];
+
+pub fn open(publishing: &Publishing) -> Result<Halves> {
+    let options = publishing.options;
+    // The error's own text could show a password.
+    let Ok(address) = options.required("url")?.into_connection_info() else {
+        bail!(options.error("url", "'url' must be like redis://host:6379/0, or rediss:// for TLS"))
+    };
+    let mut login = address.redis_settings().clone();
+    if let Some(username) = options.text("username")? {
+        login = login.set_username(username);
+    }
+    if let Some(password) = options.text("password")? {
+        login = login.set_password(password);
+    }
+    let hashes = Hashes {
+        prefix: options.text("key-prefix")?.unwrap_or_else(|| format!("{}:", options.table)),
+        key: publishing.key.to_vec(),
+    };
+    let mut redis = Redis {
+        client: Client::open(address.set_redis_settings(login))?,
+        connection: None,
+        patience: publishing.patience("Redis"),
+        ttl_ms: options.duration("ttl")?.map(|ttl| ttl.as_millis() as u64).filter(|&ttl| ttl > 0),
+        pending: Vec::new(),
+        pending_bytes: 0,
+        most_bytes: publishing.memory_bytes,
+    };
+    redis.request(&redis::cmd("PING").get_packed_command(), 1)?;
+    Ok(publishing.halves(hashes, redis))
+}
+
+/// A message's value is its whole `HSET` command.
+struct Hashes {
+    prefix: String,
+    key: Vec<usize>,
+}
+
+fn as_bytes(column: &ArrayRef) -> Result<ArrayRef> {
+    let column = if column.data_type().is_binary() { Arc::clone(column) } else { as_text(column)? };
+    Ok(cast(&column, &DataType::BinaryView)?)
+}
+
+impl Pack for Hashes {
+    fn pack(&self, rows: &RecordBatch) -> Result<Messages> {
+        let columns = rows.columns().iter().map(as_bytes).collect::<Result<Vec<_>>>()?;
+        let columns: Vec<_> = columns.iter().map(|column| column.as_binary_view()).collect();
+        let (mut keys, mut values) = (LargeBinaryBuilder::new(), LargeBinaryBuilder::new());
+        let (mut key, mut command, mut packed) = (Vec::new(), Cmd::new(), Vec::new());
+        for row in 0..rows.num_rows() {
+            key.clear();
+            key.extend(self.prefix.bytes());
+            for (place, &column) in self.key.iter().enumerate() {
+                key.extend((place > 0).then_some(b':'));
+                for &byte in columns[column].value(row) {
+                    // Or `a:b`, `c` and `a`, `b:c` would be one key.
+                    key.extend((self.key.len() > 1 && b":\\".contains(&byte)).then_some(b'\\'));
+                    key.push(byte);
+                }
+            }
+            command.clear();
+            command.arg("HSET").arg(&key[..]);
+            for (field, column) in rows.schema_ref().fields().iter().zip(&columns) {
+                if column.is_valid(row) {
+                    command.arg(field.name()).arg(column.value(row));
+                }
+            }
+            packed.clear();
+            command.write_packed_command(&mut packed);
+            keys.append_option(self.key.iter().all(|&column| columns[column].is_valid(row)).then_some(&key));
+            values.append_value(&packed);
+        }
+        Ok(Messages { keys: Some(keys.finish()), values: values.finish() })
+    }
+
+    fn flaw(&self, key: Option<&[u8]>, _: Option<&[u8]>) -> Option<String> {
+        key.is_none().then(|| "a column of its primary key is NULL".into())
+    }
+}
+
+struct Redis {
+    client: Client,
+    connection: Option<Connection>,
+    patience: Patience,
+    ttl_ms: Option<u64>,
+    /// Held until the commit, since only then is the table one that a recovery would compute too.
+    pending: Vec<Messages>,
+    pending_bytes: usize,
+    most_bytes: usize,
+}
+
+fn connect(client: &Client) -> RedisResult<Connection> {
+    let connection = client.get_connection_with_timeout(TIMEOUT)?;
+    connection.set_read_timeout(Some(TIMEOUT))?;
+    connection.set_write_timeout(Some(TIMEOUT))?;
+    Ok(connection)
+}
+
+impl Redis {
+    /// The commands do the same if repeated, so they are until the server has answered them all.
+    fn request(&mut self, commands: &[u8], count: usize) -> Result<()> {
+        self.patience.until(|| {
+            let outcome =
+                self.connection.take().map_or_else(|| connect(&self.client), Ok).and_then(|mut connection| {
+                    Value::Array(connection.req_packed_commands(commands, 0, count)?).extract_error()?;
+                    Ok(connection)
+                });
+            match outcome {
+                Ok(connection) => {
+                    self.connection = Some(connection);
+                    Ok(Ok(()))
+                }
+                Err(error) if error.is_io_error() || error.code().is_some_and(|code| PASSING.contains(&code)) => {
+                    std::thread::sleep(RETRY_PAUSE);
+                    Ok(Err(error.to_string()))
+                }
+                Err(error) if error.is_cluster_error() => bail!("Redis Cluster is not supported: {error}"),
+                Err(error) => bail!("Redis refused: {error}"),
+            }
+        })
+    }
+}
+
+impl Publish for Redis {
+    fn needs_journal(&self) -> bool {
+        true
+    }
+
+    fn send(&mut self, messages: Messages) -> Result<()> {
+        self.pending_bytes += messages.bytes();
+        self.pending.push(messages);
+        if self.pending_bytes > self.most_bytes { self.commit() } else { Ok(()) }
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let (pending, mut seen) = (std::mem::take(&mut self.pending), HashSet::default());
+        self.pending_bytes = 0;
+        let mut latest: Vec<_> = pending.iter().flat_map(Messages::iter).collect();
+        latest.reverse();
+        latest.retain(|(key, _)| seen.insert(*key));
+        let (mut commands, mut command) = (Vec::new(), Cmd::new());
+        for keys in latest.chunks(KEYS_AT_ONCE) {
+            // In a transaction, so that no reader finds a hash gone or half written.
+            commands.clear();
+            redis::cmd("MULTI").write_packed_command(&mut commands);
+            let mut count = 2 + keys.len();
+            for (key, fields) in keys {
+                command.clear();
+                command.arg("DEL").arg(key).write_packed_command(&mut commands);
+                let Some(fields) = fields else { continue };
+                commands.extend_from_slice(fields);
+                if let Some(ttl_ms) = self.ttl_ms {
+                    command.clear();
+                    command.arg("PEXPIRE").arg(key).arg(ttl_ms).write_packed_command(&mut commands);
+                }
+                count += 1 + usize::from(self.ttl_ms.is_some());
+            }
+            redis::cmd("EXEC").write_packed_command(&mut commands);
+            self.request(&commands, count)?;
+        }
+        Ok(())
+    }
+}

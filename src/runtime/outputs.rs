@@ -1,0 +1,83 @@
+//! Where a step's results go: the job's sinks, and the one for rows set aside.
+
+use anyhow::{Context, Result};
+use arrow::array::RecordBatch;
+use rayon::prelude::*;
+use samestream_connectors::sink::{Messages, Sealed, Sink};
+
+use super::journal::Step;
+use super::publisher::{Parcel, Publisher};
+use super::rejects::{self, Reject};
+
+/// What one turn of the operators gave.
+pub struct Computed {
+    /// For each sink, and then the rows set aside.
+    pub results: Vec<Vec<RecordBatch>>,
+    pub step: Option<Step>,
+    /// It left no backlog.
+    pub settled: bool,
+}
+
+pub struct Output {
+    pub name: String,
+    sink: Box<dyn Sink>,
+    /// How many it was given in this run.
+    pub rows: u64,
+}
+
+impl Output {
+    pub fn new(name: &str, sink: Box<dyn Sink>) -> Self {
+        Self { name: name.to_owned(), sink, rows: 0 }
+    }
+
+    fn write(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
+        self.rows += batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
+        self.sink.write(batches)
+    }
+}
+
+pub struct Outputs {
+    pub sinks: Vec<Output>,
+    pub rejected: Output,
+    /// Present if a sink shows results between checkpoints.
+    pub publisher: Option<Publisher>,
+}
+
+impl Outputs {
+    pub fn new(sinks: Vec<Output>, rejected: Box<dyn Sink>) -> Self {
+        Self { sinks, rejected: Output::new(rejects::FOLDER, rejected), publisher: None }
+    }
+
+    /// Returns what each sink has for the publisher.
+    pub fn pack(&mut self, mut results: Vec<Vec<RecordBatch>>) -> Result<Vec<Vec<Messages>>> {
+        let mut set_aside = results.pop().unwrap_or_default();
+        let write = |(output, batches): (&mut Output, _)| {
+            output.write(batches).with_context(|| format!("sink `{}`", output.name))
+        };
+        self.sinks.par_iter_mut().zip(results).try_for_each(write)?;
+        let mut messages = Vec::new();
+        for output in &mut self.sinks {
+            let packed = output.sink.take_packed();
+            output.rows -= packed.refused.len() as u64;
+            let refused = packed.refused.into_iter().map(|(row, reason)| Reject::result(&output.name, &row, reason));
+            set_aside.extend(rejects::batches(&refused.collect::<Result<Vec<_>>>()?)?);
+            messages.push(packed.messages);
+        }
+        self.rejected.write(set_aside)?;
+        Ok(messages)
+    }
+
+    pub fn write(&mut self, computed: Option<Computed>) -> Result<()> {
+        let Some(Computed { results, step, settled }) = computed else {
+            return self.publisher.as_mut().map_or(Ok(()), Publisher::check);
+        };
+        let messages = self.pack(results)?;
+        self.publisher.as_mut().map_or(Ok(()), |publisher| publisher.push(Parcel { messages, step, settled }))
+    }
+
+    /// Ends the output that a checkpoint covers. `finished` says that none will follow.
+    pub fn seal(&mut self, finished: bool) -> Result<Vec<Sealed>> {
+        let sealed = self.sinks.par_iter_mut().map(|output| output.sink.seal(finished)).collect::<Result<Vec<_>>>()?;
+        Ok(sealed.into_iter().flatten().chain(self.rejected.sink.seal(false)?).collect())
+    }
+}

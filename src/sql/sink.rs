@@ -1,0 +1,62 @@
+//! From a query and what is declared of its sink to a [`SinkPlan`].
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema};
+use datafusion_expr::LogicalPlan;
+use datafusion_sql::sqlparser::ast::Ident;
+use itertools::Itertools;
+use samestream_connectors::options::Options;
+use samestream_connectors::sink::{SinkKind, column_named};
+
+use super::Planner;
+use super::error::{Problem, Result};
+use super::syntax::TableDefinition;
+use crate::graph::SinkPlan;
+
+/// The columns that a table's definition sets apart, as it names them.
+#[derive(Clone, Default)]
+pub struct Arrangement {
+    key: Vec<Ident>,
+}
+
+impl Arrangement {
+    pub fn of(definition: &TableDefinition) -> Self {
+        Self { key: definition.primary_key.clone() }
+    }
+}
+
+fn places(names: &[Ident], schema: &Schema) -> Result<Vec<usize>> {
+    let place =
+        |name: &Ident| column_named(schema, &name.value).map_err(|message| Problem::at(name.span.start, message));
+    Ok(names.iter().map(place).collect::<Result<Vec<_>>>()?.into_iter().unique().collect())
+}
+
+impl Planner {
+    pub(super) fn add_sink(
+        &mut self,
+        name: &str,
+        options: Option<Options>,
+        arrangement: &Arrangement,
+        plan: &LogicalPlan,
+    ) -> Result<()> {
+        // A replay names a folder after each sink.
+        if name.is_empty() || name.starts_with(['.', '_']) || name.contains(['/', '\\']) {
+            return Err(Problem::near(name, "a sink's name must not start with `.` or `_`, or hold a slash"));
+        }
+        let target = options.map(|options| SinkKind::of(&options).map(|kind| (kind, options))).transpose()?;
+        let (written, mut key) = (plan.schema().as_arrow(), Vec::new());
+        if let Some((kind, options)) = &target {
+            key = places(&arrangement.key, written)?;
+            key.retain(|_| kind.is_keyed());
+            kind.check_columns(options, written, &key)?;
+        }
+        let (node, columns, weight) = self.graph.add_query(plan, &key, &self.catalog.compiler)?;
+        let field = |(field, &column): (&Arc<Field>, &usize)| {
+            self.graph.nodes[node].schema.field(column).clone().with_name(field.name())
+        };
+        let schema = Arc::new(Schema::new(written.fields().iter().zip(&columns).map(field).collect_vec()));
+        self.sinks.push(SinkPlan { name: name.to_owned(), target, node, columns, schema, weight, key });
+        Ok(())
+    }
+}
