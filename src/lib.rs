@@ -9,7 +9,8 @@ mod sql;
 
 pub use graph::Job;
 pub use runtime::{
-    Clock, Observer, Progress, ReplayOptions, RunOptions, Settings, TableCounts, Until, UsageError, replay, run,
+    Clock, Host, Observer, Progress, ReplayOptions, RunOptions, Scheduler, Settings, TableCounts, Until, UsageError,
+    replay, run,
 };
 pub use samestream_connectors::files::Format;
 pub use samestream_connectors::options::Variables;

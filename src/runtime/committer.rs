@@ -7,7 +7,6 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 use samestream_connectors::sink::Sealed;
@@ -17,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::driver::{Checkpointing, Driver};
 use super::intake::TableRecord;
 use super::journal::Journal;
+use super::threads::Task;
 
 /// What a checkpoint holds beside the keyed state. It has no SQL text and no options.
 #[derive(Serialize, Deserialize)]
@@ -35,7 +35,7 @@ pub struct JobRecord {
 pub struct Committer {
     /// Away while a checkpoint completes.
     checkpoints: Option<Checkpoints>,
-    completing: Option<JoinHandle<Result<Checkpoints>>>,
+    completing: Option<Task<Result<Checkpoints>>>,
     store: Arc<Store>,
     scratch: PathBuf,
     writer: u64,
@@ -74,9 +74,8 @@ impl Committer {
 
     /// Waits for the checkpoint in progress.
     pub fn complete(&mut self) -> Result<()> {
-        if let Some(thread) = self.completing.take() {
-            let completed = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            self.checkpoints = Some(completed.context("cannot complete a checkpoint")?);
+        if let Some(task) = self.completing.take() {
+            self.checkpoints = Some(task.join().context("cannot complete a checkpoint")?);
         }
         Ok(())
     }
@@ -84,7 +83,7 @@ impl Committer {
 
 impl Checkpointing for Committer {
     fn is_due(&mut self, now_ms: i64) -> Result<bool> {
-        if self.completing.as_ref().is_some_and(|thread| !thread.is_finished()) {
+        if self.completing.as_ref().is_some_and(|task| !task.is_finished()) {
             return Ok(false);
         }
         self.complete()?;
@@ -115,7 +114,7 @@ impl Checkpointing for Committer {
         let acknowledgements: Vec<_> =
             driver.intakes.iter_mut().filter_map(|intake| intake.acknowledgement()).collect();
         self.idle_since_ms = None;
-        self.completing = Some(std::thread::spawn(move || {
+        self.completing = Some(Task::start(&driver.settings.scheduler, move || {
             record.sealed.iter().try_for_each(Sealed::make_durable)?;
             let uploaded_bytes = checkpoints.write(store, &scratch, &record)?;
             record.sealed.iter().try_for_each(Sealed::show)?;

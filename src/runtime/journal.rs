@@ -110,9 +110,10 @@ impl Journal {
         })
     }
 
-    /// Removes the commits that a stored checkpoint covers.
+    /// Removes the commits that a stored checkpoint covers, but for its last. That one stops a process
+    /// that has been taken over from writing on, and shows that there was a checkpoint.
     pub fn trim(&self, checkpointed: u64) -> Result<()> {
-        let covered = self.numbers()?.into_iter().filter(move |&number| number <= checkpointed);
+        let covered = self.numbers()?.into_iter().filter(move |&number| number < checkpointed);
         let paths = futures::stream::iter(covered).map(|number| Ok(path_of(number)));
         Ok(block_on(self.objects.delete_stream(paths.boxed()).try_for_each(|_| async { Ok(()) }))?)
     }

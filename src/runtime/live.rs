@@ -1,12 +1,11 @@
 //! `run`: a job on its declared connectors, resumed from its state folder.
 
 use std::collections::BTreeMap;
-use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use object_store::local::LocalFileSystem;
 use samestream_connectors::sink::Sealed;
@@ -21,7 +20,9 @@ use super::driver::{Checkpointing, Driver, Until};
 use super::executor::Executor;
 use super::intake::Intake;
 use super::journal::{self, Journal};
-use super::publisher::{Outlet, Publisher};
+use super::lock::Lock;
+use super::outlet::Outlet;
+use super::publisher::Publisher;
 use super::setup::Setup;
 use super::{Progress, Settings, UsageError, changes, execute, recovery, rejects};
 use crate::graph::{Job, SinkPlan};
@@ -42,22 +43,14 @@ pub fn run(job: &Job, options: &RunOptions, settings: &Settings) -> Result<Progr
     ensure!(!state.to_string_lossy().contains("://"), UsageError("--state must be a local folder".into()));
     std::fs::create_dir_all(state.join("checkpoint"))
         .with_context(|| format!("cannot make the state folder {}", state.display()))?;
-    let _lock = lock(&state.join("lock")).with_context(|| format!("cannot use the state in {}", state.display()))?;
+    let _lock =
+        Lock::take(&state.join("lock")).with_context(|| format!("cannot use the state in {}", state.display()))?;
     clear(&state.join(WORK))?;
     let outcome = execute(job, settings, || resume(job, options, settings, changes));
     clear(&state.join(WORK))?;
     match outcome {
         Err(error) if error.is::<Interrupted>() => Ok(Progress::default()),
         other => other,
-    }
-}
-
-/// Held until the file is dropped or the process dies.
-pub(super) fn lock(path: &Path) -> Result<File> {
-    let file = File::options().create(true).append(true).read(true).open(path)?;
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => bail!("another samestream process is using it"),
-        other => Ok(other.map(|()| file)?),
     }
 }
 
@@ -110,14 +103,22 @@ fn resume(job: &Job, options: &RunOptions, settings: &Settings, changes: bool) -
     let (budget, signals) = (Budget::new(job, settings), Arc::new(Signals::stopped_by(settings.stop.clone())));
     let writer = stored.as_ref().map_or_else(|| uuid::Uuid::new_v4().as_u64_pair().1, |stored| stored.writer);
     let abandoned = Arc::default();
-    let setup = Setup { writer, budget: &budget, signals: &signals, abandoned: &abandoned };
+    let setup = Setup {
+        writer,
+        host: &*settings.host,
+        budget: &budget,
+        scratch: &work,
+        signals: &signals,
+        abandoned: &abandoned,
+    };
     let (outputs, mut outlets) = setup.open(job, &state.join(rejects::FOLDER))?;
     let mut intakes = Vec::new();
     for plan in &job.sources {
         let record = stored.as_ref().and_then(|stored| stored.tables.get(&plan.name));
         let position = record.and_then(|record| record.position.as_ref());
         let opening = Opening { position, signals: &signals, memory_bytes: budget.source_bytes, replay: false };
-        let source = (record.is_none() || position.is_some()).then(|| plan.kind.open(&plan.request, &opening));
+        let source =
+            (record.is_none() || position.is_some()).then(|| settings.host.source(plan.kind, &plan.request, &opening));
         intakes.push(Intake::new(
             plan,
             source.transpose().with_context(|| format!("table `{}`", plan.name))?,
@@ -133,6 +134,7 @@ fn resume(job: &Job, options: &RunOptions, settings: &Settings, changes: bool) -
         Journal::new(Location::parse(&state.to_string_lossy(), &Default::default())?.join(journal::FOLDER)?.rooted());
     let checkpointed = stored.as_ref().map(|stored| stored.commit);
     let commit = journal.last(checkpointed.unwrap_or(0)).with_context(unusable)?;
+    ensure!(stored.is_some() || commit == 0, "{}: it has a journal, but its checkpoint is missing", unusable());
     // Standard input cannot be read again.
     let is_journalled =
         outlets.iter().any(Outlet::needs_journal) && job.sources.iter().all(|plan| plan.kind != SourceKind::Stdin);
@@ -141,7 +143,8 @@ fn resume(job: &Job, options: &RunOptions, settings: &Settings, changes: bool) -
     }
     if !outlets.is_empty() {
         let journal = is_journalled.then(|| journal.clone());
-        driver.outputs.publisher = Some(Publisher::start(outlets, journal, commit, budget.sink_bytes / 2, abandoned));
+        driver.outputs.publisher =
+            Some(Publisher::start(outlets, journal, commit, budget.sink_bytes, abandoned, &settings.scheduler));
     }
     let interval_ms = options.checkpoint_interval.as_millis().try_into().unwrap_or(i64::MAX);
     let mut committer = Committer::new(

@@ -6,9 +6,12 @@ mod committer;
 mod driver;
 mod executor;
 mod health;
+mod host;
 mod intake;
 mod journal;
 mod live;
+mod lock;
+mod outlet;
 mod outputs;
 mod publisher;
 mod recovery;
@@ -16,6 +19,7 @@ mod rejects;
 mod replay;
 mod replay_folder;
 mod setup;
+mod threads;
 mod watermarks;
 
 use std::sync::Arc;
@@ -28,8 +32,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::graph::Job;
 pub use driver::Until;
+pub use host::Host;
 pub use live::{RunOptions, run};
 pub use replay::{ReplayOptions, replay};
+pub use threads::Scheduler;
 
 /// Deeply nested expressions are evaluated by recursion.
 const WORKER_STACK_BYTES: usize = 32 << 20;
@@ -59,6 +65,8 @@ pub struct Settings {
     /// The most rows in one step. By default it follows from the memory.
     pub step_rows: Option<usize>,
     pub clock: Arc<dyn Clock>,
+    pub scheduler: Arc<dyn Scheduler>,
+    pub host: Arc<dyn Host>,
     /// Set it to make the job checkpoint and stop.
     pub stop: Arc<AtomicBool>,
     pub observer: Option<Observer>,
@@ -72,6 +80,8 @@ impl Default for Settings {
             memory_bytes: budget::allowed_bytes() / 2,
             step_rows: None,
             clock: Arc::new(SystemClock),
+            scheduler: Arc::new(threads::SystemThreads::default()),
+            host: Arc::new(host::Connectors),
             stop: Arc::default(),
             observer: None,
         }

@@ -4,73 +4,24 @@
 //! ends only where the operators have no backlog: how they cut one up depends on threads and memory,
 //! and only the results up to such a point follow from the journal.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
-use std::thread::JoinHandle;
 
-use anyhow::{Context, Result, anyhow};
-use itertools::Itertools;
-use samestream_connectors::sink::{Messages, Publish};
+use anyhow::{Result, anyhow};
+use parking_lot::Mutex;
+use samestream_connectors::sink::Messages;
 
 use super::journal::{Commit, Journal, Step};
+use super::outlet::Outlet;
+use super::threads::{Scheduler, Task};
 
 /// How many steps may wait for the thread, however small they are.
 const MOST_QUEUED: usize = 256;
 /// Steps with no results wait for a commit, but only so many.
 const MOST_UNJOURNALLED: usize = 4096;
 
-/// The publishing half of a sink.
-pub struct Outlet {
-    name: String,
-    /// Among the job's sinks.
-    place: usize,
-    publish: Box<dyn Publish>,
-    /// It takes part in the commit in hand.
-    begun: bool,
-}
-
-impl Outlet {
-    pub fn new(name: String, place: usize, publish: Box<dyn Publish>) -> Self {
-        Self { name, place, publish, begun: false }
-    }
-
-    fn call<T>(&mut self, call: impl FnOnce(&mut dyn Publish) -> Result<T>) -> Result<T> {
-        call(&mut *self.publish).with_context(|| format!("sink `{}`", self.name))
-    }
-
-    pub fn needs_journal(&self) -> bool {
-        self.publish.needs_journal()
-    }
-
-    /// Whether a crash kept the journal's last commit from it, or may have.
-    pub fn lacks(&mut self, number: u64, commit: &Commit) -> Result<bool> {
-        let took_part = commit.sinks.contains(&self.name);
-        Ok(!self.call(|publish| publish.holds(number, took_part))? && took_part)
-    }
-
-    /// `messages` are for each of the job's sinks.
-    fn begin(&mut self, number: u64, messages: &[Vec<Messages>]) -> Result<()> {
-        if !self.begun && messages.get(self.place).is_some_and(|own| !own.is_empty()) {
-            self.call(|publish| publish.begin(number))?;
-            self.begun = true;
-        }
-        Ok(())
-    }
-
-    pub fn send(&mut self, number: u64, messages: &mut [Vec<Messages>]) -> Result<()> {
-        self.begin(number, messages)?;
-        let own = messages.get_mut(self.place).map(std::mem::take).unwrap_or_default();
-        own.into_iter().try_for_each(|messages| self.call(|publish| publish.send(messages)))
-    }
-
-    pub fn commit(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.begun) { self.call(|publish| publish.commit()) } else { Ok(()) }
-    }
-}
-
 /// What one turn of the operators gave.
-#[derive(Default)]
 pub struct Parcel {
     pub messages: Vec<Vec<Messages>>,
     /// What was read for it, unless it only worked off backlog.
@@ -79,15 +30,44 @@ pub struct Parcel {
     pub settled: bool,
 }
 
-struct Order {
-    parcel: Parcel,
-    /// Commit even if there is nothing to show.
-    flush: bool,
-    /// Hears the number of the last commit, once the parcel is dealt with.
-    receipt: Option<Sender<u64>>,
+impl Parcel {
+    fn bytes(&self) -> usize {
+        self.messages.iter().flatten().map(Messages::bytes).sum()
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    parcels: VecDeque<Parcel>,
+    /// Of the parcels, and of those that the thread has taken and not yet sent.
+    bytes: usize,
+    /// The driver waits for a commit of all that it has pushed, even if there is nothing to show.
+    flushing: bool,
+    /// The last commit's number, as of the last flush.
+    flushed: u64,
+}
+
+/// What the driver and the thread have in common.
+struct Shared {
+    queue: Mutex<Queue>,
+    abandoned: Arc<AtomicBool>,
+    scheduler: Arc<dyn Scheduler>,
+}
+
+impl Shared {
+    fn change<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> T {
+        let outcome = change(&mut self.queue.lock());
+        self.scheduler.wake();
+        outcome
+    }
+
+    fn wait_until(&self, holds: impl Fn(&Queue) -> bool) {
+        self.scheduler.wait_until(&mut || holds(&self.queue.lock()));
+    }
 }
 
 struct Worker {
+    shared: Arc<Shared>,
     outlets: Vec<Outlet>,
     journal: Option<Journal>,
     committed: u64,
@@ -95,24 +75,49 @@ struct Worker {
 }
 
 impl Worker {
-    fn run(mut self, orders: &Receiver<Order>, abandoned: &AtomicBool) -> Result<()> {
-        while let Some(first) = orders.recv().ok().filter(|_| !abandoned.load(Relaxed)) {
-            // Beginning takes a moment, and what comes in it need not wait for another commit.
-            self.outlets.iter_mut().try_for_each(|outlet| outlet.begin(self.committed + 1, &first.parcel.messages))?;
-            let taken = [first].into_iter().chain(orders.try_iter().take(MOST_QUEUED)).collect_vec();
-            let last_settled = taken.iter().rposition(|order| order.parcel.settled);
-            for (place, Order { mut parcel, flush, receipt }) in taken.into_iter().enumerate() {
-                self.outlets.iter_mut().try_for_each(|outlet| outlet.send(self.committed + 1, &mut parcel.messages))?;
-                self.steps.extend(parcel.step);
-                let has_results = self.outlets.iter().any(|outlet| outlet.begun);
-                let most_steps = if flush { 0 } else { MOST_UNJOURNALLED };
-                if last_settled == Some(place) && (has_results || self.steps.len() > most_steps) {
-                    self.commit()?;
-                }
-                receipt.and_then(|receipt| receipt.send(self.committed).ok());
+    fn run(mut self) -> Result<()> {
+        let shared = self.shared.clone();
+        loop {
+            shared.wait_until(|queue| !queue.parcels.is_empty() || queue.flushing || shared.abandoned.load(Relaxed));
+            if shared.abandoned.load(Relaxed) {
+                return Ok(());
+            }
+            let first = shared.queue.lock().parcels.pop_front();
+            match first {
+                Some(first) => self.publish(first)?,
+                None => self.flush()?,
+            }
+        }
+    }
+
+    fn publish(&mut self, first: Parcel) -> Result<()> {
+        // Beginning takes a moment, and what comes in it need not wait for another commit.
+        self.outlets.iter_mut().try_for_each(|outlet| outlet.begin(self.committed + 1, &first.messages))?;
+        let mut taken = self.shared.change(|queue| std::mem::take(&mut queue.parcels));
+        taken.push_front(first);
+        let last_settled = taken.iter().rposition(|parcel| parcel.settled);
+        for (place, mut parcel) in taken.into_iter().enumerate() {
+            let bytes = parcel.bytes();
+            self.outlets.iter_mut().try_for_each(|outlet| outlet.send(self.committed + 1, &mut parcel.messages))?;
+            self.shared.change(|queue| queue.bytes -= bytes);
+            self.steps.extend(parcel.step);
+            if last_settled == Some(place) && (self.has_results() || self.steps.len() > MOST_UNJOURNALLED) {
+                self.commit()?;
             }
         }
         Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        if self.has_results() || !self.steps.is_empty() {
+            self.commit()?;
+        }
+        self.shared.change(|queue| (queue.flushing, queue.flushed) = (false, self.committed));
+        Ok(())
+    }
+
+    fn has_results(&self) -> bool {
+        self.outlets.iter().any(|outlet| outlet.begun)
     }
 
     fn commit(&mut self) -> Result<()> {
@@ -127,14 +132,10 @@ impl Worker {
 
 pub struct Publisher {
     pub is_journalled: bool,
-    /// Absent only while it is dropped.
-    orders: Option<SyncSender<Order>>,
-    thread: Option<JoinHandle<Result<()>>>,
-    abandoned: Arc<AtomicBool>,
+    shared: Arc<Shared>,
+    /// Absent once its failure has been reported.
+    worker: Option<Task<Result<()>>>,
     most_bytes: usize,
-    /// Queued since the parcel whose receipt is awaited.
-    bytes: usize,
-    awaited: Option<Receiver<u64>>,
 }
 
 impl Publisher {
@@ -145,60 +146,58 @@ impl Publisher {
         committed: u64,
         most_bytes: usize,
         abandoned: Arc<AtomicBool>,
+        scheduler: &Arc<dyn Scheduler>,
     ) -> Self {
-        let ((orders, received), is_journalled, flag) =
-            (sync_channel(MOST_QUEUED), journal.is_some(), abandoned.clone());
-        let worker = Worker { outlets, journal, committed, steps: Vec::new() };
-        let thread = Some(std::thread::spawn(move || worker.run(&received, &flag)));
-        Self { is_journalled, orders: Some(orders), thread, abandoned, most_bytes, bytes: 0, awaited: None }
+        let shared = Arc::new(Shared { queue: Mutex::default(), abandoned, scheduler: scheduler.clone() });
+        let is_journalled = journal.is_some();
+        let worker = Worker { shared: shared.clone(), outlets, journal, committed, steps: Vec::new() };
+        Self { is_journalled, shared, worker: Some(Task::start(scheduler, move || worker.run())), most_bytes }
     }
 
-    /// Why the thread has ended.
-    fn failure(&mut self) -> anyhow::Error {
-        let outcome =
-            self.thread.take().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        outcome.and_then(Result::err).unwrap_or_else(|| anyhow!("the sinks have stopped"))
+    fn has_ended(&self) -> bool {
+        self.worker.as_ref().is_none_or(Task::is_finished)
     }
 
+    /// Fails if the thread has.
     pub fn check(&mut self) -> Result<()> {
-        if self.thread.as_ref().is_none_or(JoinHandle::is_finished) { Err(self.failure()) } else { Ok(()) }
+        if !self.has_ended() {
+            return Ok(());
+        }
+        Err(self
+            .worker
+            .take()
+            .and_then(|worker| worker.join().err())
+            .unwrap_or_else(|| anyhow!("the sinks have stopped")))
     }
 
-    fn order(&mut self, order: Order) -> Result<()> {
-        self.orders.as_ref().and_then(|orders| orders.send(order).ok()).ok_or_else(|| self.failure())
+    fn wait_until(&mut self, holds: impl Fn(&Queue) -> bool) -> Result<()> {
+        self.shared.wait_until(|queue| holds(queue) || self.has_ended());
+        self.check()
     }
 
     /// Waits while the sinks are behind, which is what holds the sources back.
     pub fn push(&mut self, parcel: Parcel) -> Result<()> {
-        self.bytes += parcel.messages.iter().flatten().map(Messages::bytes).sum::<usize>();
-        let mut receipt = None;
-        if self.bytes > self.most_bytes {
-            let (sender, receiver) = channel();
-            if let Some(earlier) = self.awaited.replace(receiver) {
-                earlier.recv().map_err(|_| self.failure())?;
-            }
-            (receipt, self.bytes) = (Some(sender), 0);
-        }
-        self.order(Order { parcel, flush: false, receipt })
+        let most_bytes = self.most_bytes;
+        self.wait_until(|queue| queue.bytes <= most_bytes && queue.parcels.len() < MOST_QUEUED)?;
+        self.shared.change(|queue| {
+            queue.bytes += parcel.bytes();
+            queue.parcels.push_back(parcel);
+        });
+        Ok(())
     }
 
     /// Commits all that was pushed, which must have left no backlog. Returns the last commit's number.
     pub fn flush(&mut self) -> Result<u64> {
-        let (receipt, received) = channel();
-        self.order(Order {
-            parcel: Parcel { settled: true, ..Parcel::default() },
-            flush: true,
-            receipt: Some(receipt),
-        })?;
-        received.recv().map_err(|_| self.failure())
+        self.shared.change(|queue| queue.flushing = true);
+        self.wait_until(|queue| !queue.flushing)?;
+        Ok(self.shared.queue.lock().flushed)
     }
 }
 
 impl Drop for Publisher {
     /// The state's lock must not be released while the journal may still be written.
     fn drop(&mut self) {
-        self.abandoned.store(true, Relaxed);
-        self.orders = None;
-        self.thread.take().map(JoinHandle::join);
+        self.shared.change(|_| self.shared.abandoned.store(true, Relaxed));
+        self.worker.take().map(Task::join);
     }
 }

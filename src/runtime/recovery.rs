@@ -7,7 +7,7 @@ use samestream_connectors::source::Interrupted;
 use super::driver::{Driver, IDLE_WAIT};
 use super::intake::Delivery;
 use super::journal::{self, Commit, Journal, Step};
-use super::publisher::Outlet;
+use super::outlet::Outlet;
 
 /// Repeats the commits after `checkpointed`, up to `last`, and sends that one to the sinks that lack it.
 pub fn catch_up(

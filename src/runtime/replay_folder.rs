@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use samestream_connectors::sink::is_result_file;
 
-use super::live::{clear, lock};
+use super::live::clear;
+use super::lock::Lock;
 
 /// Says that a replay made the folder. It is also the lock.
 const MARKER: &str = "_REPLAY";
@@ -17,7 +18,7 @@ const WORK: &str = "_work";
 
 pub struct ReplayFolder {
     path: PathBuf,
-    _lock: File,
+    _lock: Lock,
 }
 
 impl ReplayFolder {
@@ -30,7 +31,7 @@ impl ReplayFolder {
                 is_ours || path.read_dir()?.next().is_none(),
                 "it holds files that no replay wrote; choose an empty --out"
             );
-            let mut marker = lock(&path.join(MARKER))?;
+            let mut marker = Lock::take(&path.join(MARKER))?;
             ensure!(
                 overwrite || !path.join(SUCCESS).exists(),
                 "it holds the results of an earlier replay; pass --overwrite to replace them"
@@ -41,8 +42,8 @@ impl ReplayFolder {
                 if file.is_dir() { std::fs::remove_dir(file) } else { std::fs::remove_file(file) }?;
             }
             clear(&path.join(WORK))?;
-            marker.set_len(0)?;
-            marker.write_all(MARKER_TEXT.as_bytes())?;
+            marker.file.set_len(0)?;
+            marker.file.write_all(MARKER_TEXT.as_bytes())?;
             Ok(Self { path: path.to_owned(), _lock: marker })
         };
         claim().with_context(|| format!("cannot replay into {}", path.display()))

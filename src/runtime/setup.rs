@@ -6,21 +6,22 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
 use samestream_connectors::files::Format;
-use samestream_connectors::sink::{
-    Blackhole, FileSink, Print, Publish, Publishing, Sink, SinkKind, open_kafka, open_redis,
-};
+use samestream_connectors::sink::{Blackhole, FileSink, Print, Publish, Publishing, Sink, SinkKind};
 use samestream_connectors::source::Signals;
 
 use super::budget::Budget;
+use super::host::Host;
+use super::outlet::Outlet;
 use super::outputs::{Output, Outputs};
-use super::publisher::Outlet;
 use super::rejects;
 use crate::graph::{Job, SinkPlan};
 
 pub struct Setup<'a> {
     /// Marks files and transactions as this job's.
     pub writer: u64,
+    pub host: &'a dyn Host,
     pub budget: &'a Budget,
+    pub scratch: &'a Path,
     pub signals: &'a Arc<Signals>,
     pub abandoned: &'a Arc<AtomicBool>,
 }
@@ -42,9 +43,10 @@ impl Setup<'_> {
 
     fn open_sink(&self, plan: &SinkPlan) -> Result<Opened> {
         let Some((kind, options)) = &plan.target else { return Ok((Box::new(Print::default()), None)) };
-        let Self { writer, signals, abandoned, .. } = *self;
+        let Self { writer, scratch, signals, abandoned, .. } = *self;
         let (schema, memory_bytes) = (&plan.schema, self.budget.sink_bytes);
-        let publishing = Publishing { options, schema, key: &plan.key, writer, memory_bytes, signals, abandoned };
+        let publishing =
+            Publishing { options, schema, key: &plan.key, writer, memory_bytes, scratch, signals, abandoned };
         Ok(match kind {
             SinkKind::Files(format) => {
                 let files = FileSink::open(
@@ -56,10 +58,9 @@ impl Setup<'_> {
                 )?;
                 (Box::new(files.create_folder()?), None)
             }
-            SinkKind::Kafka | SinkKind::UpsertKafka => {
-                open_kafka(&publishing).map(|(sink, publish)| (sink, Some(publish)))?
+            SinkKind::Kafka | SinkKind::UpsertKafka | SinkKind::Redis => {
+                (publishing.packer(*kind)?, Some(self.host.connect(*kind, &publishing)?))
             }
-            SinkKind::Redis => open_redis(&publishing).map(|(sink, publish)| (sink, Some(publish)))?,
             SinkKind::Blackhole => (Box::new(Blackhole), None),
             SinkKind::Print => (Box::new(Print::default()), None),
         })

@@ -52,6 +52,9 @@ impl Planner {
             kind.check_columns(options, written, &key)?;
         }
         let (node, columns, weight) = self.graph.add_query(plan, &key, &self.catalog.compiler)?;
+        if let Some((kind, options)) = target.as_ref().filter(|_| weight.is_some()) {
+            kind.check_deletes(options)?;
+        }
         let field = |(field, &column): (&Arc<Field>, &usize)| {
             self.graph.nodes[node].schema.field(column).clone().with_name(field.name())
         };

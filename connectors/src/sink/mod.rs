@@ -2,6 +2,7 @@
 
 mod file;
 mod kafka;
+mod latest;
 mod net;
 mod parquet;
 mod print;
@@ -19,10 +20,9 @@ use serde::{Deserialize, Serialize};
 use crate::files::Format;
 use crate::options::{OptionError, Options, likely};
 pub use file::{FileSink, is_result_file};
-pub use kafka::open as open_kafka;
+pub use latest::{KeyValueStore, Latest};
 pub use print::Print;
-pub use publish::{Messages, Packed, Publish, Publishing};
-pub use redis::open as open_redis;
+pub use publish::{Marker, Message, Messages, Packed, Publish, Publishing};
 
 /// The last column of a batch of changes: 1 adds the row, and -1 takes an equal one back.
 pub const WEIGHT: &str = "$weight";
@@ -131,6 +131,15 @@ impl SinkKind {
         }
         if matches!(self, Self::Kafka | Self::UpsertKafka) {
             kafka::columns(options, schema, key)?;
+        }
+        Ok(())
+    }
+
+    /// Checks that it can take a result whose rows are taken back.
+    pub fn check_deletes(self, options: &Options) -> Result<(), OptionError> {
+        if self == Self::UpsertKafka && !kafka::is_exactly_once(options)? {
+            let reason = "an updating result needs 'exactly-once': after a crash, a row might never be deleted";
+            return Err(options.error(kafka::GUARANTEE, reason));
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! From one step's changes to at most one upsert or delete a key.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::interleave_record_batch;
@@ -16,6 +18,13 @@ pub struct Change {
     pub rows: RecordBatch,
     /// Absent if rows are only ever added.
     pub deleted: Option<BooleanArray>,
+}
+
+impl Change {
+    pub fn part(&self, rows: Range<usize>) -> Self {
+        let deleted = self.deleted.as_ref().map(|deleted| deleted.slice(rows.start, rows.len()));
+        Self { rows: self.rows.slice(rows.start, rows.len()), deleted }
+    }
 }
 
 /// These columns of each batch, as bytes that are equal where the values are.

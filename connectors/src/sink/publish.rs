@@ -1,6 +1,7 @@
 //! Sinks that show results between checkpoints. Each has two halves: one packs rows into messages
 //! on the job's threads, and one sends and commits them on a thread that may wait.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -11,12 +12,16 @@ use arrow::compute::{filter, nullif};
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
-use super::{Sink, net};
+use super::net::{self, Change};
+use super::{Latest, Sink, SinkKind, kafka, redis};
 use crate::options::Options;
 use crate::source::Signals;
 
 /// A wait shorter than this is not worth a word, and is not cut short by a stop.
 const ORDINARY_WAIT: Duration = Duration::from_secs(5);
+
+/// A key and a value.
+pub type Message<'a> = (Option<&'a [u8]>, Option<&'a [u8]>);
 
 /// One message a row.
 pub struct Messages {
@@ -30,11 +35,11 @@ impl Messages {
         self.keys.iter().chain([&self.values]).map(Array::get_buffer_memory_size).sum()
     }
 
-    pub(super) fn key(&self, row: usize) -> Option<&[u8]> {
+    fn key(&self, row: usize) -> Option<&[u8]> {
         self.keys.as_ref().filter(|keys| keys.is_valid(row)).map(|keys| keys.value(row))
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Option<&[u8]>, Option<&[u8]>)> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Message<'_>> {
         self.values.iter().enumerate().map(|(row, value)| (self.key(row), value))
     }
 }
@@ -54,18 +59,27 @@ pub(super) trait Pack: Send + Sync {
     fn flaw(&self, key: Option<&[u8]>, value: Option<&[u8]>) -> Option<String>;
 }
 
+/// What a sink says of the last commit that it took.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Marker {
+    /// It keeps none, since it can take a commit twice.
+    Unkept,
+    Missing,
+    At(u64),
+}
+
 /// Commits are numbered over the job's whole life, and a sink takes part in those that have
 /// messages for it.
 pub trait Publish: Send {
     /// Whether what it shows must be in the journal first.
     fn needs_journal(&self) -> bool;
 
-    /// Whether it holds the journal's last commit, and so must not get it again. `took_part` says
-    /// whether that had messages for it.
-    fn holds(&self, _commit: u64, _took_part: bool) -> Result<bool> {
-        Ok(false)
+    /// As the run found it, once earlier runs were fenced.
+    fn marker(&self) -> Marker {
+        Marker::Unkept
     }
 
+    /// A sink that keeps a marker stores `commit` as that, atomically with the messages.
     fn begin(&mut self, _commit: u64) -> Result<()> {
         Ok(())
     }
@@ -86,16 +100,26 @@ pub struct Publishing<'a> {
     pub writer: u64,
     /// For messages on their way.
     pub memory_bytes: usize,
+    /// A folder for those that do not fit.
+    pub scratch: &'a Path,
     pub signals: &'a Arc<Signals>,
     /// Set once the job has failed, and nothing is worth waiting for.
     pub abandoned: &'a Arc<AtomicBool>,
 }
 
-pub type Halves = (Box<dyn Sink>, Box<dyn Publish>);
-
 impl Publishing<'_> {
-    pub(super) fn halves(&self, pack: impl Pack + 'static, publish: impl Publish + 'static) -> Halves {
-        (Box::new(Packer { pack, key: self.key.to_vec(), packed: Packed::default() }), Box::new(publish))
+    /// The half that packs.
+    pub fn packer(&self, kind: SinkKind) -> Result<Box<dyn Sink>> {
+        let pack = if kind == SinkKind::Redis { redis::pack(self) } else { kafka::pack(self) }?;
+        Ok(Box::new(Packer { pack, key: self.key.to_vec(), packed: Packed::default() }))
+    }
+
+    /// The half that sends. It waits for the peer to answer.
+    pub fn connect(&self, kind: SinkKind) -> Result<Box<dyn Publish>> {
+        Ok(match kind {
+            SinkKind::Redis => Box::new(Latest::new(redis::Redis::open(self)?, self)),
+            _ => Box::new(kafka::KafkaProducer::open(self)?),
+        })
     }
 
     pub(super) fn patience(&self, peer: &'static str) -> Patience {
@@ -104,42 +128,66 @@ impl Publishing<'_> {
     }
 }
 
-struct Packer<P> {
-    pack: P,
+struct Packer {
+    pack: Box<dyn Pack>,
     key: Vec<usize>,
     packed: Packed,
 }
 
-impl<P: Pack> Packer<P> {
-    fn pack(&self, change: &net::Change) -> Result<(Messages, Vec<(RecordBatch, String)>)> {
-        let mut messages = self.pack.pack(&change.rows)?;
+impl Packed {
+    fn join(mut self, later: Self) -> Self {
+        self.messages.extend(later.messages);
+        self.refused.extend(later.refused);
+        self
+    }
+
+    fn refuse(&mut self, change: &Change, row: usize, reason: String) {
+        // A row that is taken back was reported when it was added.
+        if !change.deleted.as_ref().is_some_and(|deleted| deleted.value(row)) {
+            self.refused.push((change.rows.slice(row, 1), reason));
+        }
+    }
+}
+
+impl Packer {
+    fn pack(&self, change: &Change) -> Result<Packed> {
+        let (mut packed, rows) = (Packed::default(), change.rows.num_rows());
+        let mut messages = match self.pack.pack(&change.rows) {
+            Ok(messages) => messages,
+            // A value that the format cannot hold fails its whole batch, so halving finds its row.
+            Err(_) if rows > 1 => {
+                return Ok(self.pack(&change.part(0..rows / 2))?.join(self.pack(&change.part(rows / 2..rows))?));
+            }
+            Err(error) => {
+                (0..rows).for_each(|row| packed.refuse(change, row, format!("{error:#}")));
+                return Ok(packed);
+            }
+        };
         if let Some(deleted) = &change.deleted {
             messages.values = nullif(&messages.values, deleted)?.to_data().into();
         }
-        let flaws =
-            messages.iter().enumerate().filter_map(|(row, (key, value))| Some((row, self.pack.flaw(key, value)?)));
-        let flaws: Vec<_> = flaws.collect();
-        if !flaws.is_empty() {
-            let mut sound = vec![true; messages.values.len()];
-            flaws.iter().for_each(|(row, _)| sound[*row] = false);
-            let sound = BooleanArray::from(sound);
+        let mut sound = None;
+        for (row, (key, value)) in messages.iter().enumerate() {
+            if let Some(reason) = self.pack.flaw(key, value) {
+                sound.get_or_insert_with(|| vec![true; rows])[row] = false;
+                packed.refuse(change, row, reason);
+            }
+        }
+        if let Some(sound) = sound.map(BooleanArray::from) {
             let keep = |array: &LargeBinaryArray| anyhow::Ok(filter(array, &sound)?.to_data().into());
             messages =
                 Messages { keys: messages.keys.as_ref().map(keep).transpose()?, values: keep(&messages.values)? };
         }
-        // A row that is taken back was reported when it was added.
-        let added = flaws.into_iter().filter(|(row, _)| !change.deleted.as_ref().is_some_and(|all| all.value(*row)));
-        Ok((messages, added.map(|(row, reason)| (change.rows.slice(row, 1), reason)).collect()))
+        packed.messages.extend(Some(messages).filter(|messages| !messages.values.is_empty()));
+        Ok(packed)
     }
 }
 
-impl<P: Pack> Sink for Packer<P> {
+impl Sink for Packer {
     fn write(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
         let changes = net::by_key(batches, &self.key)?;
-        for (messages, refused) in changes.par_iter().map(|change| self.pack(change)).collect::<Result<Vec<_>>>()? {
-            self.packed.messages.extend(Some(messages).filter(|messages| !messages.values.is_empty()));
-            self.packed.refused.extend(refused);
-        }
+        let packed = changes.par_iter().map(|change| self.pack(change)).collect::<Result<Vec<_>>>()?;
+        self.packed = packed.into_iter().fold(self.take_packed(), Packed::join);
         Ok(())
     }
 

@@ -7,48 +7,22 @@ use anyhow::{Result, bail};
 use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryBuilder, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
-use foldhash::HashSet;
 use redis::{Client, Cmd, Connection, ConnectionLike, IntoConnectionInfo, RedisResult, Value};
 
-use super::publish::{Halves, Messages, Pack, Patience, Publish, Publishing};
+use super::KeyValueStore;
+use super::publish::{Message, Messages, Pack, Patience, Publishing};
 use super::text::as_text;
 
 pub const OPTIONS: &[&str] = &["url", "username", "password", "key-prefix", "ttl"];
 const TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-/// One round trip and one transaction, which holds up the server's readers for about a millisecond.
-const KEYS_AT_ONCE: usize = 512;
 /// Refusals that end by themselves, or when a failover does.
 const PASSING: [&str; 5] = ["LOADING", "BUSY", "READONLY", "MASTERDOWN", "NOREPLICAS"];
 
-pub fn open(publishing: &Publishing) -> Result<Halves> {
+pub fn pack(publishing: &Publishing) -> Result<Box<dyn Pack>> {
     let options = publishing.options;
-    // The error's own text could show a password.
-    let Ok(address) = options.required("url")?.into_connection_info() else {
-        bail!(options.error("url", "'url' must be like redis://host:6379/0, or rediss:// for TLS"))
-    };
-    let mut login = address.redis_settings().clone();
-    if let Some(username) = options.text("username")? {
-        login = login.set_username(username);
-    }
-    if let Some(password) = options.text("password")? {
-        login = login.set_password(password);
-    }
-    let hashes = Hashes {
-        prefix: options.text("key-prefix")?.unwrap_or_else(|| format!("{}:", options.table)),
-        key: publishing.key.to_vec(),
-    };
-    let mut redis = Redis {
-        client: Client::open(address.set_redis_settings(login))?,
-        connection: None,
-        patience: publishing.patience("Redis"),
-        ttl_ms: options.duration("ttl")?.map(|ttl| ttl.as_millis() as u64).filter(|&ttl| ttl > 0),
-        pending: Vec::new(),
-        pending_bytes: 0,
-        most_bytes: publishing.memory_bytes,
-    };
-    redis.request(&redis::cmd("PING").get_packed_command(), 1)?;
-    Ok(publishing.halves(hashes, redis))
+    let prefix = options.text("key-prefix")?.unwrap_or_else(|| format!("{}:", options.table));
+    Ok(Box::new(Hashes { prefix, key: publishing.key.to_vec() }))
 }
 
 /// A message's value is its whole `HSET` command.
@@ -99,15 +73,11 @@ impl Pack for Hashes {
     }
 }
 
-struct Redis {
+pub struct Redis {
     client: Client,
     connection: Option<Connection>,
     patience: Patience,
     ttl_ms: Option<u64>,
-    /// Held until the commit, since only then is the table one that a recovery would compute too.
-    pending: Vec<Messages>,
-    pending_bytes: usize,
-    most_bytes: usize,
 }
 
 fn connect(client: &Client) -> RedisResult<Connection> {
@@ -118,6 +88,29 @@ fn connect(client: &Client) -> RedisResult<Connection> {
 }
 
 impl Redis {
+    pub fn open(publishing: &Publishing) -> Result<Self> {
+        let options = publishing.options;
+        // The error's own text could show a password.
+        let Ok(address) = options.required("url")?.into_connection_info() else {
+            bail!(options.error("url", "'url' must be like redis://host:6379/0, or rediss:// for TLS"))
+        };
+        let mut login = address.redis_settings().clone();
+        if let Some(username) = options.text("username")? {
+            login = login.set_username(username);
+        }
+        if let Some(password) = options.text("password")? {
+            login = login.set_password(password);
+        }
+        let mut redis = Self {
+            client: Client::open(address.set_redis_settings(login))?,
+            connection: None,
+            patience: publishing.patience("Redis"),
+            ttl_ms: options.duration("ttl")?.map(|ttl| ttl.as_millis() as u64).filter(|&ttl| ttl > 0),
+        };
+        redis.request(&redis::cmd("PING").get_packed_command(), 1)?;
+        Ok(redis)
+    }
+
     /// The commands do the same if repeated, so they are until the server has answered them all.
     fn request(&mut self, commands: &[u8], count: usize) -> Result<()> {
         self.patience.until(|| {
@@ -142,43 +135,23 @@ impl Redis {
     }
 }
 
-impl Publish for Redis {
-    fn needs_journal(&self) -> bool {
-        true
-    }
-
-    fn send(&mut self, messages: Messages) -> Result<()> {
-        self.pending_bytes += messages.bytes();
-        self.pending.push(messages);
-        if self.pending_bytes > self.most_bytes { self.commit() } else { Ok(()) }
-    }
-
-    fn commit(&mut self) -> Result<()> {
-        let (pending, mut seen) = (std::mem::take(&mut self.pending), HashSet::default());
-        self.pending_bytes = 0;
-        let mut latest: Vec<_> = pending.iter().flat_map(Messages::iter).collect();
-        latest.reverse();
-        latest.retain(|(key, _)| seen.insert(*key));
-        let (mut commands, mut command) = (Vec::new(), Cmd::new());
-        for keys in latest.chunks(KEYS_AT_ONCE) {
-            // In a transaction, so that no reader finds a hash gone or half written.
-            commands.clear();
-            redis::cmd("MULTI").write_packed_command(&mut commands);
-            let mut count = 2 + keys.len();
-            for (key, fields) in keys {
+impl KeyValueStore for Redis {
+    /// In a transaction, so that no reader finds a hash gone or half written.
+    fn write(&mut self, changes: &[Message]) -> Result<()> {
+        let (mut commands, mut command) = (redis::cmd("MULTI").get_packed_command(), Cmd::new());
+        let mut count = 2 + changes.len();
+        for (key, fields) in changes {
+            command.clear();
+            command.arg("DEL").arg(key).write_packed_command(&mut commands);
+            let Some(fields) = fields else { continue };
+            commands.extend_from_slice(fields);
+            if let Some(ttl_ms) = self.ttl_ms {
                 command.clear();
-                command.arg("DEL").arg(key).write_packed_command(&mut commands);
-                let Some(fields) = fields else { continue };
-                commands.extend_from_slice(fields);
-                if let Some(ttl_ms) = self.ttl_ms {
-                    command.clear();
-                    command.arg("PEXPIRE").arg(key).arg(ttl_ms).write_packed_command(&mut commands);
-                }
-                count += 1 + usize::from(self.ttl_ms.is_some());
+                command.arg("PEXPIRE").arg(key).arg(ttl_ms).write_packed_command(&mut commands);
             }
-            redis::cmd("EXEC").write_packed_command(&mut commands);
-            self.request(&commands, count)?;
+            count += 1 + usize::from(self.ttl_ms.is_some());
         }
-        Ok(())
+        redis::cmd("EXEC").write_packed_command(&mut commands);
+        self.request(&commands, count)
     }
 }

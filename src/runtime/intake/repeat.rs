@@ -13,6 +13,10 @@ use samestream_operators::time::END;
 use super::{Delivery, Intake};
 use crate::runtime::journal::{Bound, Step, TableStep, Take};
 
+/// What a source knows of its partitions' ends may be older than the last entry of a process that
+/// has just been taken over. So it must say for this long that a partition ends short of a step.
+const SHORT_MS: i64 = 3000;
+
 /// A chunk's records from some row on.
 #[derive(Clone)]
 struct Rest {
@@ -160,7 +164,10 @@ impl Intake<'_> {
         let source = self.source.as_mut().context("it ended before the journal's steps")?;
         let chunks = source.poll(&Demand { rows, held: &held, now_ms })?;
         self.status = source.status();
-        if chunks.is_empty() {
+        let silent_ms = (now_ms - *self.moved_ms.get_or_insert(now_ms)).abs();
+        if !chunks.is_empty() {
+            self.moved_ms = Some(now_ms);
+        } else if self.status.ended || silent_ms >= SHORT_MS {
             let is_spent = |take: &mut Take| {
                 let partition = self.status.partitions.iter().find(|partition| partition.name == take.partition);
                 self.status.ended || partition.is_some_and(|partition| partition.backlog == Backlog::Empty)

@@ -6,7 +6,7 @@
 mod calls;
 mod facts;
 mod group;
-mod in_order;
+mod keyed_sink;
 mod over;
 mod pattern;
 mod prune;

@@ -162,6 +162,12 @@ impl Lowering<'_> {
         self.rank_step(ranking, self.keeping(ranking.input, &ranking.keys)?, cut, needs)
     }
 
+    /// Each key's first row, in the order of ties.
+    pub(super) fn first_of_each(&mut self, input: &LogicalPlan, keys: Vec<Expr>, needs: &Needs) -> Result<Stream> {
+        let (keeping, cut) = (self.keeping(input, &keys)?, Cut { limit: Some((0, 1)), skip: 0 });
+        self.rank_step(&Ranking { input, keys, order: vec![], numberings: vec![] }, keeping, cut, needs)
+    }
+
     fn rank_step(&mut self, ranking: &Ranking, keeping: Keeping, cut: Cut, needs: &Needs) -> Result<Stream> {
         let (schema, width) = (ranking.input.schema(), ranking.input.schema().fields().len());
         let shown = Needs { columns: needs.columns.range(..width).copied().collect(), ..Needs::default() };

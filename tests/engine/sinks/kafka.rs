@@ -117,7 +117,7 @@ fn crash_in_rounds(folder: &Folder, input: &Topic, output: &Topic, keys: u32) ->
         folder.start(&crashing_run(round as usize)).runs_until("it shows more", || reader.count() > shown);
     }
     folder.succeeds(DRAINED);
-    assert!(folder.entries("job.state/journal").is_empty());
+    assert_eq!(folder.entries("job.state/journal").len(), 1);
     all
 }
 
@@ -236,4 +236,17 @@ fn a_broker_that_stalls_is_waited_for() {
     process.terminate();
     let ids = values(&output).iter().map(|row| row["id"].as_i64().unwrap()).sorted().collect_vec();
     assert_eq!(ids, (0..ids.len() as i64).collect_vec());
+}
+
+#[test]
+fn protobuf_values_are_written_and_one_that_does_not_fit_is_set_aside() {
+    let output = SHARED.topic("protobuf-out", PARTITIONS);
+    let events = [7, 1 << 40, 8].map(|id: i64| json!({"id": id, "k": "a"}).to_string());
+    let options = ", 'format' = 'protobuf', 'protobuf.schema' = 'result.proto'";
+    let folder = job_on_file(&events, &sink(&output, options, "SELECT id, k FROM events"));
+    folder.write("result.proto", r#"syntax = "proto3"; message Result { int32 id = 1; string k = 2; }"#);
+    folder.succeeds(DRAINED);
+    let found = committed(&output).into_iter().filter_map(|record| record.value).sorted().collect_vec();
+    assert_eq!(found, ["\x08\x07\x12\x01a", "\x08\x08\x12\x01a"]);
+    assert_eq!(folder.lines("job.state/_rejected")[0]["payload"], r#"{"id":1099511627776,"k":"a"}"#);
 }

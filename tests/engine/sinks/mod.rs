@@ -67,13 +67,20 @@ fn sinks_that_cannot_work_are_refused_at_planning() {
             "did you mean `id`?",
         ),
         (format!("WITH ('connector' = 'kafka', {kafka}, 'key.fields' = 'k;nope')"), "no column `nope`"),
+        (
+            format!(
+                "(PRIMARY KEY (k) NOT ENFORCED) WITH ('connector' = 'upsert-kafka', {kafka}, 'sink.delivery-guarantee' = 'none')"
+            ),
+            "needs 'exactly-once'",
+        ),
         (format!("WITH ('connector' = 'kafka', {kafka}, 'key.format' = 'raw')"), "'key.fields'"),
         (
             format!("WITH ('connector' = 'kafka', {kafka}, 'sink.delivery-guaranty' = 'x')"),
             "'sink.delivery-guarantee'?",
         ),
     ] {
-        let folder = job_on_file(&[], &format!("CREATE TABLE result {definition} AS SELECT id, k FROM events"));
+        let query = "SELECT MAX(id) AS id, k FROM events GROUP BY k";
+        let folder = job_on_file(&[], &format!("CREATE TABLE result {definition} AS {query}"));
         folder.fails(2, "explain job.sql").says(words);
     }
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use redis::{Connection, FromRedisValue};
 use serde_json::{Value, json};
 
-use super::{DRAINED, crashing_run, events, job_on_file, job_on_topic, spread};
+use super::{CAUGHT_UP, DRAINED, crashing_run, events, job_on_file, job_on_topic, spread};
 use crate::kafka::broker::SHARED;
 use crate::support::{Folder, wait_until};
 
@@ -91,7 +91,8 @@ fn a_row_is_one_hash_that_expires_and_has_no_field_for_null() {
     let query = "SELECT k, id, v, ts, id / 4e0 AS share, ARRAY[id, 5] AS ids FROM events";
     let folder = job_on_file(&events, &redis.sink("k, id", ", 'key-prefix' = 'f/', 'ttl' = '1 h'", query));
     folder.succeeds(DRAINED);
-    let expected = json!({r"f/a\:b:1": {"k": "a:b", "id": "1", "ts": "1970-01-01T00:00:01.500", "share": "0.25", "ids": "[1,5]"}});
+    let expected =
+        json!({r"f/a\:b:1": {"k": "a:b", "id": "1", "ts": "1970-01-01T00:00:01.500", "share": "0.25", "ids": "[1,5]"}});
     assert_eq!(json!(redis.hashes()), expected);
     assert!((3500..=3600).contains(&redis.ask::<i64>(&["TTL", r"f/a\:b:1"])));
     assert_eq!(folder.lines("job.state/_rejected")[0]["reason"], "a column of its primary key is NULL");
@@ -183,4 +184,27 @@ fn a_wrong_password_is_named_and_not_shown() {
     let folder =
         job_on_file(&events(0..1, 1), &redis.sink("id", "", "SELECT id FROM events").replace("p@ss/word", "hunter2"));
     assert!(!folder.fails(1, DRAINED).says("Redis refused").stderr.contains("hunter2"));
+}
+
+#[test]
+fn a_key_that_several_rows_share_stays_while_one_is_left() {
+    let (mut redis, input) = (Redis::new(), SHARED.topic("shared-key-in", 1));
+    let query = "SELECT COUNT(*) AS n, k FROM events GROUP BY k";
+    let folder = job_on_topic(&input, "", &redis.sink("n", "", query));
+    for (keys, expected) in [(&["a", "b"][..], &[(1, "a")][..]), (&["a"], &[(1, "b"), (2, "a")]), (&["b"], &[(2, "a")])]
+    {
+        input.send(0, &keys.iter().map(|k| json!({"k": k, "ts": 0}).to_string()).collect_vec());
+        folder.succeeds(CAUGHT_UP);
+        assert_eq!(redis.hashes(), hashes_of("n", expected.iter().map(|(n, k)| json!({"n": n, "k": k}))));
+    }
+}
+
+#[test]
+fn a_commit_larger_than_memory_writes_each_key_once() {
+    let mut redis = Redis::new();
+    let events = (0..30_000).map(|id| json!({"id": id, "k": format!("k{}", id % 1000), "ts": id}).to_string());
+    job_on_file(&events.collect_vec(), &redis.sink("k", "", "SELECT id, k FROM events")).succeeds(&crashing_run(0));
+    let last = (29_000..30_000).map(|id| json!({"id": id, "k": format!("k{}", id % 1000)}));
+    assert_eq!(redis.hashes(), hashes_of("k", last));
+    assert!(redis.ask::<String>(&["INFO", "commandstats"]).contains("cmdstat_hset:calls=1000,"));
 }

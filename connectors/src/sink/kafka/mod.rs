@@ -8,18 +8,19 @@ use arrow::datatypes::Schema;
 use itertools::Itertools;
 
 use super::column_named;
-use super::publish::{Halves, Messages, Pack, Publishing};
+use super::publish::{Messages, Pack, Publishing};
 use crate::format::{Codec, Encode, RecordFormat};
 use crate::options::{OptionError, Options};
-use producer::KafkaProducer;
+pub use producer::KafkaProducer;
 
+pub const GUARANTEE: &str = "sink.delivery-guarantee";
 const OPTIONS: &[&str] = &[
     "topic",
     "format",
     "value.format",
     "key.format",
     "value.fields-include",
-    "sink.delivery-guarantee",
+    GUARANTEE,
     "sink.transactional-id-prefix",
     "properties.bootstrap.servers",
     "properties.",
@@ -27,6 +28,11 @@ const OPTIONS: &[&str] = &[
 pub const REQUIRED: &[&str] = &["topic", "properties.bootstrap.servers"];
 /// At most what a record and a batch of its own add to its key and value.
 const FRAMING_BYTES: usize = 128;
+
+pub fn is_exactly_once(options: &Options) -> Result<bool, OptionError> {
+    let guarantees = [("exactly-once", true), ("at-least-once", false), ("none", false)];
+    Ok(options.choice(GUARANTEE, &guarantees)?.unwrap_or(true))
+}
 
 fn key_format(options: &Options) -> Result<RecordFormat, OptionError> {
     Ok(RecordFormat::key(options)?.unwrap_or_else(|| RecordFormat::of(Codec::Json, options)))
@@ -55,19 +61,18 @@ pub fn columns(options: &Options, schema: &Schema, primary_key: &[usize]) -> Res
     Ok([key, value])
 }
 
-pub fn open(publishing: &Publishing) -> Result<Halves> {
+pub fn pack(publishing: &Publishing) -> Result<Box<dyn Pack>> {
     let Publishing { options, schema, signals, .. } = *publishing;
     let topic = options.required("topic")?;
     let part = |format: RecordFormat, columns: Vec<usize>| {
         anyhow::Ok(Part { encoder: format.encoder(&schema.project(&columns)?.into(), &topic, signals)?, columns })
     };
     let [key, value] = columns(options, schema, publishing.key)?;
-    let records = Records {
+    Ok(Box::new(Records {
         key: if key.is_empty() { None } else { Some(part(key_format(options)?, key)?) },
         value: part(RecordFormat::value(options)?, value)?,
         most_bytes: options.number("properties.message.max.bytes")?.unwrap_or(1_000_000),
-    };
-    Ok(publishing.halves(records, KafkaProducer::open(publishing, topic.clone())?))
+    }))
 }
 
 struct Part {

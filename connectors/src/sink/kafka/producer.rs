@@ -14,7 +14,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use crate::kafka::client::{self, Complaints};
-use crate::sink::publish::{Messages, Patience, Publish, Publishing};
+use crate::sink::publish::{Marker, Messages, Patience, Publish, Publishing};
 
 /// How long one call may block before we look whether to go on waiting.
 const ATTEMPT: Duration = Duration::from_secs(1);
@@ -22,8 +22,6 @@ const ATTEMPT: Duration = Duration::from_secs(1);
 const DELIVERY_PAUSE: Duration = Duration::from_micros(200);
 /// How long a topic may be unknown at the start: one that was just made takes a moment to show.
 const TOPIC_GRACE: Duration = Duration::from_secs(5);
-/// Brokers forget a marker, by default after a week. An older one than this is not relied on.
-const MARKER_LIFE: Duration = Duration::from_secs(3600);
 const MARKER_VERSION: &str = "samestream-marker 1";
 
 const DEFAULTS: [(&str, &str); 8] = [
@@ -66,28 +64,21 @@ impl ProducerContext for Deliveries {
     }
 }
 
-struct Marker {
-    group: ConsumerGroupMetadata,
-    /// As the run found it.
-    found: Option<u64>,
-    written_at: Option<Instant>,
-}
-
 pub struct KafkaProducer {
     producer: BaseProducer<Deliveries>,
     topic: String,
     patience: Patience,
-    /// Absent for at-least-once delivery, which needs no transactions.
-    marker: Option<Marker>,
+    /// The marker's. Absent for at-least-once delivery, which needs no transactions.
+    group: Option<ConsumerGroupMetadata>,
+    marker: Marker,
     in_transaction: bool,
 }
 
 impl KafkaProducer {
     /// Waits for the cluster, and fences the producers of earlier runs.
-    pub fn open(publishing: &Publishing, topic: String) -> Result<Self> {
+    pub fn open(publishing: &Publishing) -> Result<Self> {
         let options = publishing.options;
-        let guarantees = [("exactly-once", true), ("at-least-once", false)];
-        let exactly_once = options.choice("sink.delivery-guarantee", &guarantees)?.unwrap_or(true);
+        let (topic, exactly_once) = (options.required("topic")?, super::is_exactly_once(options)?);
         let prefix = options.text("sink.transactional-id-prefix")?.unwrap_or_else(|| "samestream".into());
         let id = format!("{prefix}-{}-{:016x}", options.table, publishing.writer);
         let mut config = client::config(options)?;
@@ -109,13 +100,21 @@ impl KafkaProducer {
         }
         let producer =
             config.create_with_context(Deliveries::default()).map_err(|error| client::refusal(options, error))?;
-        let mut sink =
-            Self { producer, topic, patience: publishing.patience("Kafka"), marker: None, in_transaction: false };
+        let mut sink = Self {
+            producer,
+            topic,
+            patience: publishing.patience("Kafka"),
+            group: None,
+            marker: Marker::Unkept,
+            in_transaction: false,
+        };
         sink.find_topic()?;
         if exactly_once {
             // This ends an earlier run's open transaction, so the marker is final only afterwards.
             sink.insist(|| sink.producer.init_transactions(ATTEMPT))?;
-            sink.marker = Some(sink.read_marker(&client::connect(options, &[], &[("group.id", &id)])?)?);
+            let consumer = client::connect(options, &[], &[("group.id", &id)])?;
+            sink.marker = sink.read_marker(&consumer)?;
+            sink.group = Some(consumer.group_metadata().context("the marker has no group")?);
         }
         Ok(sink)
     }
@@ -127,8 +126,8 @@ impl KafkaProducer {
         if let Some(error) = &*context.failure.lock() {
             bail!("cannot write to the topic '{}': {error}", self.topic);
         }
+        context.complaints.check_security()?;
         match &*context.complaints.latest.lock() {
-            Some((Code::Authentication, reason)) => bail!("Kafka refused the credentials: {reason}"),
             Some((Code::Fatal, reason)) => bail!("Kafka has shut this run out: {reason}"),
             Some((_, reason)) => Ok(reason.clone()),
             None => Ok(otherwise.to_string()),
@@ -171,7 +170,7 @@ impl KafkaProducer {
     }
 
     fn read_marker(&self, consumer: &client::Client) -> Result<Marker> {
-        let found = self.patience.until(|| {
+        self.patience.until(|| {
             let mut asked = TopicPartitionList::new();
             asked.add_partition(&self.topic, 0);
             let answer = consumer.committed_offsets(asked, ATTEMPT).and_then(|answer| {
@@ -180,8 +179,8 @@ impl KafkaProducer {
                 Ok(markers.first().map(|marker| (marker.offset(), marker.metadata() == MARKER_VERSION)))
             });
             match answer {
-                Ok(Some((Offset::Offset(commit), true))) => Ok(Ok(Some(commit as u64))),
-                Ok(_) => Ok(Ok(None)),
+                Ok(Some((Offset::Offset(commit), true))) => Ok(Ok(Marker::At(commit as u64))),
+                Ok(_) => Ok(Ok(Marker::Missing)),
                 Err(error) if error.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed) => {
                     bail!("the sink needs a consumer group with its transactional id's name: {error}")
                 }
@@ -190,19 +189,7 @@ impl KafkaProducer {
                     Ok(Err(self.complaint(error)?))
                 }
             }
-        })?;
-        Ok(Marker { group: consumer.group_metadata().context("the marker has no group")?, found, written_at: None })
-    }
-
-    fn begin_marked(&mut self, commit: u64) -> Result<()> {
-        let Some(marker) = &self.marker else { return Ok(()) };
-        let mut offsets = TopicPartitionList::new();
-        let mut offset = offsets.add_partition(&self.topic, 0);
-        offset.set_offset(Offset::Offset(commit as i64))?;
-        offset.set_metadata(MARKER_VERSION);
-        self.insist(|| self.producer.begin_transaction())?;
-        self.in_transaction = true;
-        self.insist(|| self.producer.send_offsets_to_transaction(&offsets, &marker.group, ATTEMPT))
+        })
     }
 
     fn wait_until(&self, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
@@ -218,30 +205,22 @@ impl KafkaProducer {
 
 impl Publish for KafkaProducer {
     fn needs_journal(&self) -> bool {
-        self.marker.is_some()
+        self.group.is_some()
     }
 
-    fn holds(&self, commit: u64, took_part: bool) -> Result<bool> {
-        match self.marker.as_ref().map(|marker| marker.found) {
-            Some(None) if took_part => bail!(
-                "Kafka has no marker to say whether '{}' got the last results before the crash: it has expired, or this is another topic or cluster",
-                self.topic
-            ),
-            Some(Some(found)) if found > commit => bail!(
-                "the topic '{}' has results up to commit {found}, but the state knows only of {commit}: it is an old copy, or has lost its journal. A new 'sink.transactional-id-prefix' forgets that marker",
-                self.topic
-            ),
-            found => Ok(found == Some(Some(commit))),
-        }
+    fn marker(&self) -> Marker {
+        self.marker
     }
 
     fn begin(&mut self, commit: u64) -> Result<()> {
-        // With a marker there before the journal names this commit, a missing one is surely lost.
-        if self.marker.as_ref().is_some_and(|marker| marker.written_at.is_none_or(|at| at.elapsed() > MARKER_LIFE)) {
-            self.begin_marked(commit - 1)?;
-            self.commit()?;
-        }
-        self.begin_marked(commit)
+        let Some(group) = &self.group else { return Ok(()) };
+        let mut offsets = TopicPartitionList::new();
+        let mut offset = offsets.add_partition(&self.topic, 0);
+        offset.set_offset(Offset::Offset(commit as i64))?;
+        offset.set_metadata(MARKER_VERSION);
+        self.insist(|| self.producer.begin_transaction())?;
+        self.in_transaction = true;
+        self.insist(|| self.producer.send_offsets_to_transaction(&offsets, group, ATTEMPT))
     }
 
     fn send(&mut self, messages: Messages) -> Result<()> {
@@ -267,7 +246,6 @@ impl Publish for KafkaProducer {
         if self.in_transaction {
             self.insist(|| self.producer.commit_transaction(ATTEMPT))?;
             self.in_transaction = false;
-            self.marker.iter_mut().for_each(|marker| marker.written_at = Some(Instant::now()));
         }
         self.producer.context().complaints.latest.lock().take();
         Ok(())
