@@ -15,6 +15,7 @@ mod moments;
 mod nth;
 mod number;
 mod percentile;
+mod recent;
 mod sketch;
 mod sorted;
 #[cfg(test)]
@@ -24,10 +25,12 @@ mod tuple;
 use arrow::datatypes::DataType;
 
 use crate::keyed::{KeyedInput, Shape, Wanted};
-use crate::packed::{RowWriter, Slot};
+use crate::packed::{RowWriter, Slot, int_of, int_word};
 pub(crate) use accumulator::Accumulator;
 use accumulator::Rule;
 pub use function::{Function, Of, Order, Percentile, Pick, Rank, Separator, Statistic};
+use number::Number;
+pub(crate) use recent::Recent;
 
 /// A function applied to columns of an operator's input. `FILTER` has made its arguments NULL.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,6 +110,36 @@ impl Aggregate {
         }
         let cell = self.argument.map_or(Some(crate::packed::Cell::Word(0)), |slot| slot.get(row));
         self.rule.add(accumulator, cell, times);
+    }
+
+    /// Adds rows, with the function chosen once where that pays.
+    #[inline]
+    pub fn add_all<'a>(&self, accumulator: &mut Accumulator, rows: impl ExactSizeIterator<Item = &'a [u64]>) {
+        match (accumulator, self.argument) {
+            (Accumulator::Count(count), None) => *count += rows.len() as i64,
+            (Accumulator::Sum(count, sum), Some(slot)) if self.rule.numbers[0] == Some(Number::Integer) => {
+                let values = rows.filter(|row| slot.is_valid(row)).map(|row| i128::from(int_of(slot.word(row))));
+                sum.add_times(values.inspect(|_| *count += 1).sum(), 0, 1);
+            }
+            (accumulator, _) => rows.for_each(|row| self.add(accumulator, row, 1)),
+        }
+    }
+
+    /// Whether a [`Recent`] can take the place of its accumulators.
+    pub fn counts_distinct(&self) -> bool {
+        self.rule.tuple.is_none() && matches!(self.empty(Removal::Never), Accumulator::CountDistinct(_))
+    }
+
+    #[inline]
+    pub fn add_recent(&self, recent: &mut Recent, row: &[u64]) {
+        if let Some(cell) = self.argument.and_then(|slot| slot.get(row)) {
+            recent.add(self.rule.distinct_value(cell));
+        }
+    }
+
+    #[inline]
+    pub fn write_recent(&self, recent: &Recent, out: &mut RowWriter) {
+        out.set_word(self.result, int_word(recent.distinct() as i64));
     }
 
     /// Adds all the rows of `part`, or takes them out if `sign` is -1. The part is made with

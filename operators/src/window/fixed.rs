@@ -11,7 +11,7 @@ use samestream_state::KeyState;
 use serde::{Deserialize, Serialize};
 
 use super::{Grid, Results};
-use crate::aggregate::{self, Accumulator, Removal};
+use crate::aggregate::{self, Accumulator, Aggregate, Recent, Removal};
 use crate::keyed::{Output, PerKey, Turn};
 use crate::time::{MILLISECOND, Time};
 
@@ -19,8 +19,10 @@ use crate::time::{MILLISECOND, Time};
 const WINDOWS_PER_WAKE: usize = 64;
 
 pub(super) struct Fixed {
-    pub grid: Grid,
-    pub results: Results,
+    grid: Grid,
+    results: Results,
+    /// The distinct counts of overlapping windows, which are not among `results`.
+    distinct: Vec<Aggregate>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,6 +47,8 @@ struct Slices {
     /// What each of those slices held on the heap when it was merged, and their sum.
     sizes: VecDeque<usize>,
     merged_bytes: usize,
+    /// For each of the distinct counts.
+    recent: Box<[Recent]>,
 }
 
 impl KeyState for Open {
@@ -54,6 +58,7 @@ impl KeyState for Open {
                 + 8 * (slices.last_ends.capacity() + slices.sizes.capacity())
                 + size_of::<Accumulator>() * slices.accumulators.capacity()
                 + slices.merged_bytes
+                + slices.recent.iter().map(Recent::heap_bytes).sum::<usize>()
                 + slices.accumulators.range(slices.merged..).map(Accumulator::heap_bytes).sum::<usize>()
         };
         aggregate::heap_bytes(&self.total) + self.slices.as_deref().map_or(0, of_slices)
@@ -61,6 +66,15 @@ impl KeyState for Open {
 }
 
 impl Fixed {
+    pub fn new(grid: Grid, mut results: Results) -> Self {
+        let distinct = results.aggregates.extract_if(.., |each| grid.overlaps() && each.counts_distinct()).collect();
+        Self { grid, results, distinct }
+    }
+
+    fn no_slices(&self) -> Box<Slices> {
+        Box::new(Slices { recent: self.distinct.iter().map(|_| Recent::default()).collect(), ..Slices::default() })
+    }
+
     fn merge_new(&self, slices: &mut Slices, total: &mut [Accumulator]) {
         while slices.sizes.len() < slices.last_ends.len() {
             let (parts, mut bytes) = (slices.accumulators.range(slices.merged..), 0);
@@ -80,6 +94,7 @@ impl Fixed {
             for ((aggregate, accumulator), part) in self.results.aggregates.iter().zip(&mut *total).zip(parts) {
                 aggregate.merge(accumulator, &part, -1);
             }
+            slices.recent.iter_mut().for_each(Recent::pop_slice);
             slices.merged -= total.len();
             slices.merged_bytes -= slices.sizes.pop_front().unwrap_or(0);
         }
@@ -92,7 +107,10 @@ impl Fixed {
         if let Some(slices) = &mut open.slices {
             self.merge_new(slices, &mut open.total);
         }
-        self.results.emit(key, self.grid.bounds(open.next_end), &mut open.total, out);
+        let mut row = self.results.emit(key, self.grid.bounds(open.next_end), &mut open.total, out);
+        for (aggregate, recent) in self.distinct.iter().zip(open.slices.iter().flat_map(|slices| &slices.recent)) {
+            aggregate.write_recent(recent, &mut row);
+        }
         open.next_end = self.grid.following(open.next_end);
         if open.next_end > open.last_end {
             *state = None;
@@ -111,11 +129,12 @@ impl Fixed {
             last_end: span.last_end,
             until: span.until,
             total: self.results.empty(if overlaps { Removal::OldestFirst } else { Removal::Never }).collect(),
-            slices: overlaps.then(Box::default),
+            slices: overlaps.then(|| self.no_slices()),
         });
         (open.last_end, open.until) = (span.last_end, span.until);
         if let Some(slices) = &mut open.slices {
             slices.last_ends.push_back(span.last_end);
+            slices.recent.iter_mut().for_each(Recent::push_slice);
             slices.accumulators.extend(self.results.empty(Removal::Never));
         }
     }
@@ -141,6 +160,9 @@ impl PerKey for Fixed {
                 Some(slices) => {
                     let newest = slices.accumulators.len() - open.total.len();
                     self.results.add(slices.accumulators.range_mut(newest..), run);
+                    for (aggregate, recent) in self.distinct.iter().zip(&mut slices.recent) {
+                        run.iter().for_each(|arrival| aggregate.add_recent(recent, arrival.row));
+                    }
                 }
                 None => self.results.add(&mut open.total, run),
             }

@@ -47,7 +47,7 @@ impl Blueprint for WindowAggregate {
         };
         let inputs = vec![(self.input.clone(), wanted)];
         match self.windows {
-            Windows::Fixed(grid) => Keyed::start(id, resources, inputs, shape, fixed::Fixed { grid, results }),
+            Windows::Fixed(grid) => Keyed::start(id, resources, inputs, shape, fixed::Fixed::new(grid, results)),
             Windows::Sessions { gap } => {
                 Keyed::start(id, resources, inputs, shape, session::Sessions { gap, contents: results })
             }
@@ -128,14 +128,22 @@ impl Results {
     #[inline]
     fn add<'a>(&self, accumulators: impl IntoIterator<Item = &'a mut Accumulator>, rows: &[Arrival]) {
         for (aggregate, accumulator) in self.aggregates.iter().zip(accumulators) {
-            rows.iter().for_each(|arrival| aggregate.add(accumulator, arrival.row, 1));
+            aggregate.add_all(accumulator, rows.iter().map(|arrival| arrival.row));
         }
     }
 
-    fn emit(&self, key: &[u64], window: (Time, Time), accumulators: &mut [Accumulator], out: &mut Output) {
+    #[inline]
+    fn emit<'a>(
+        &self,
+        key: &[u64],
+        window: (Time, Time),
+        accumulators: &mut [Accumulator],
+        out: &'a mut Output,
+    ) -> RowWriter<'a> {
         let mut row = self.bounds.emit(key, window, out);
         for (aggregate, accumulator) in self.aggregates.iter().zip(accumulators) {
             aggregate.write(accumulator, &mut row);
         }
+        row
     }
 }
