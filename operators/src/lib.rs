@@ -6,6 +6,7 @@
 pub mod aggregate;
 pub mod calc;
 pub mod in_order;
+pub mod join;
 mod keyed;
 pub mod over;
 mod packed;

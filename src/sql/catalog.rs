@@ -25,6 +25,7 @@ use super::functions::pattern::{self, Patterns};
 use super::functions::unnest::Unnests;
 use super::functions::windows::{WINDOW_COLUMNS, WindowTables};
 use super::functions::{self, Scalars};
+use super::joins::{WrittenJoins, check_key_types};
 use super::scalar::{Compiler, DEEPEST_EXPRESSION};
 use super::syntax::qualify::PlainQualify;
 use super::syntax::spelling::Spellings;
@@ -67,7 +68,12 @@ impl Catalog {
             compiler: Compiler { config: Arc::new(config) },
             zone,
             variables,
-            relation_planners: vec![Arc::new(WindowTables), Arc::new(Unnests), Arc::new(Patterns)],
+            relation_planners: vec![
+                Arc::new(Unnests),
+                Arc::new(WrittenJoins),
+                Arc::new(WindowTables),
+                Arc::new(Patterns),
+            ],
         };
         catalog.define_builtins()?;
         for function in registered {
@@ -142,6 +148,7 @@ impl Catalog {
         let _ = VisitMut::visit(&mut query, &mut GroupWindows);
         let _ = VisitMut::visit(&mut query, &mut PlainQualify);
         let _ = VisitMut::visit(&mut query, &mut Unnests);
+        VisitMut::visit(&mut query, &mut WrittenJoins).break_value().map_or(Ok(()), Err)?;
         let mut aliases = BTreeMap::new();
         if let SetExpr::Select(select) = &mut *query.body {
             for item in &mut select.projection {
@@ -174,6 +181,7 @@ impl Catalog {
         }
         self.aggregates.rewrite(&mut query)?;
         let plan = self.planner().sql_statement_to_plan(ast::Statement::Query(query))?;
+        check_key_types(&plan)?;
         let plan = Analyzer::new().execute_and_check(plan, &self.compiler.config, |_, _| {})?;
         let names = plan
             .schema()

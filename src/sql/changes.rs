@@ -15,7 +15,6 @@ use super::table::{Origin, Table};
 
 pub struct Changes {
     /// Every change: the table's columns, then whether it is a delete, then its place in the log.
-    #[expect(dead_code, reason = "temporal joins will read it")]
     pub log: LogicalPlan,
     /// The table itself: each key's last change, unless that is a delete.
     pub latest: LogicalPlan,

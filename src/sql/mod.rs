@@ -8,6 +8,7 @@ mod define;
 mod error;
 mod functions;
 mod include;
+mod joins;
 mod lower;
 mod scalar;
 mod sink;

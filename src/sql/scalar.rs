@@ -122,7 +122,10 @@ impl Compiler {
         if bound.exists(|node| {
             Ok(matches!(node, Expr::Exists(_) | Expr::InSubquery(_) | Expr::ScalarSubquery(_) | Expr::SetComparison(_)))
         })? {
-            return Err(Problem::new("a subquery in an expression is not supported"));
+            return Err(Problem::new(
+                "this subquery cannot be run as a join: it must stand in SELECT, WHERE or HAVING, outside any \
+                 aggregate, and if it aggregates or limits its rows, only equalities may relate it to the outer query",
+            ));
         }
         let mut expression = self.simplified(bound, schema)?;
         // DataFusion's integers wrap, unless each operation is told not to.

@@ -56,6 +56,9 @@ impl<L: PerKey> Step<'_, L> {
                 ids.push(group.id(hash, key));
                 arrivals.push(Arrival { row, time: time_of(row), place: arrivals.len() as u32, parcel: number });
             }
+            if parcel.side == 0 {
+                out.first_side_rows = arrivals.len() as u32;
+            }
         }
         group.load()?;
         out.rows_in = rows;

@@ -85,7 +85,8 @@ pub(crate) struct Turn<'a> {
 pub(crate) trait PerKey: Send + Sync + 'static {
     type State: KeyState;
 
-    /// Returns the watermark, later than the turn's, at which to wake the key, or `None` to delete it.
+    /// Returns the watermark at which to wake the key, or `None` to delete it. One that has been
+    /// reached asks for another turn before the watermark moves on.
     fn update(&self, state: &mut Option<Self::State>, turn: Turn, out: &mut Output) -> Result<Option<Time>>;
 
     /// The output's watermark, once every key has had its turn at the input's.

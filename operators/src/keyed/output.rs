@@ -24,6 +24,8 @@ pub(crate) struct Output {
     /// The place of each parcel's first row.
     pub(super) first_places: Vec<u32>,
     pub(super) rows_in: usize,
+    /// The first side's rows have the places before this.
+    pub(super) first_side_rows: u32,
 }
 
 impl Output {
@@ -68,6 +70,18 @@ impl Output {
     pub fn push(&mut self, parts: &[&[u64]]) {
         self.starts.push(self.words.len());
         parts.iter().for_each(|part| self.words.extend_from_slice(part));
+    }
+
+    /// Which of two sides a row came from.
+    #[inline]
+    pub fn side_of(&self, row: &Arrival) -> usize {
+        usize::from(row.place >= self.first_side_rows)
+    }
+
+    /// How many rows were emitted so far.
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.starts.len()
     }
 
     /// The rows emitted so far.

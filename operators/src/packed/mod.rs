@@ -59,6 +59,11 @@ impl Slot {
         row[self.cell as usize]
     }
 
+    /// Leaves zero in its place, so that rows compare without it.
+    pub fn take_word(self, row: &mut [u64]) -> u64 {
+        std::mem::take(&mut row[self.cell as usize])
+    }
+
     /// Empty for NULL.
     #[inline]
     fn bytes(self, row: &[u64]) -> &[u8] {

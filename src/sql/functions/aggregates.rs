@@ -167,6 +167,14 @@ impl AggregateUDFImpl for Declared<Function> {
         self.function.result_type(&taken).ok_or_else(wrong)
     }
 
+    /// The result for no rows, which a correlated subquery has where it finds none.
+    fn default_value(&self, result: &DataType) -> Result<datafusion_common::ScalarValue> {
+        match self.function {
+            Function::Count | Function::CountIf | Function::ApproxCountDistinct => Ok(0i64.into()),
+            _ => result.try_into(),
+        }
+    }
+
     fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         internal_err!("{} runs in samestream's operators", self.name)
     }

@@ -90,6 +90,11 @@ impl Windowing {
         }
     }
 
+    /// Whether a window's start settles its end.
+    pub fn has_one_size(self) -> bool {
+        matches!(self.kind, Kind::Tumble | Kind::Hop)
+    }
+
     /// `time` is the type of the event time, which has the zone.
     pub fn windows(self, time: &DataType) -> Windows {
         let Self { kind, size, stride, offset } = self;

@@ -6,6 +6,7 @@
 mod calls;
 mod facts;
 mod group;
+mod join;
 mod keyed_sink;
 mod over;
 mod pattern;
@@ -56,6 +57,7 @@ impl Graph {
         key: &[usize],
         compiler: &Compiler,
     ) -> Result<(usize, Vec<usize>, Option<usize>)> {
+        let plan = &super::joins::normalize(plan, compiler)?;
         let needs = Needs { columns: (0..plan.schema().fields().len()).collect(), time: false, ties: false };
         let (known_facts, cuts, fused) = Default::default();
         let stream = Lowering { graph: self, compiler, visits: 0, pushed: None, known_facts, cuts, fused }
@@ -178,7 +180,7 @@ impl Lowering<'_> {
                 self.window_aggregate(aggregate, needs)
             }
             LogicalPlan::Aggregate(aggregate) => self.group(&Grouping::of(aggregate), needs),
-            LogicalPlan::Join(_) | LogicalPlan::AsOfJoin(_) => refuse("JOIN", "a join"),
+            LogicalPlan::Join(join) => self.join(join, needs),
             LogicalPlan::Union(union) => self.union(union, needs),
             LogicalPlan::Distinct(Distinct::All(input)) => self.group(&Grouping::distinct(input), needs),
             LogicalPlan::Distinct(_) => {

@@ -14,8 +14,8 @@ use super::{Lowering, Needs, Outputs, Stream};
 use crate::sql::error::Result;
 use crate::sql::scalar::{column, interval_text};
 
-const WINDOW_END: usize = 1;
-const WINDOW_TIME: usize = 2;
+pub const WINDOW_END: usize = 1;
+pub const WINDOW_TIME: usize = 2;
 
 /// A key column that the watermark passes, after which the key gets no more rows.
 #[derive(Clone, Copy)]

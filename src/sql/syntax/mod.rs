@@ -2,6 +2,7 @@
 
 pub mod calls;
 pub mod exclusion;
+pub mod joins;
 pub mod operators;
 pub mod patterns;
 pub mod qualify;

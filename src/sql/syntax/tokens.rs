@@ -65,5 +65,6 @@ pub fn prepare(tokens: &[TokenWithSpan], variables: &Variables) -> Result<Vec<To
         }
         at += consumed;
     }
-    super::patterns::rewrite(super::windows::table_arguments(super::calls::rewrite(prepared)?))
+    let prepared = super::joins::rewrite(super::calls::rewrite(prepared)?)?;
+    super::patterns::rewrite(super::windows::table_arguments(prepared))
 }

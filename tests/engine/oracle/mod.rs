@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod features;
+mod joins;
 mod naive;
 mod over;
 mod patterns;

@@ -144,7 +144,7 @@ fn stacked(layers: &[Layer], events: &[Row]) -> (String, String, Vec<Row>) {
 }
 
 /// Feeds the events to `run` a few at a time, and folds the changes that it prints into a table.
-fn folded_changes(events: &[Row], views: &str, query: &str) -> Vec<Row> {
+pub fn folded_changes(events: &[Row], views: &str, query: &str) -> Vec<Row> {
     let folder = Folder::with_job(&format!(
         "CREATE TABLE events (k STRING, g BIGINT, v DOUBLE, n BIGINT, s STRING, ts TIMESTAMP(3),
            WATERMARK FOR ts AS ts) WITH ('connector' = 'stdin'); {views} {query}"
