@@ -47,3 +47,20 @@ fn explain_names_state_with_no_bound() {
     let folder = Folder::with_job(&format!("{NUMBERS} SELECT k, SUM(n) AS n FROM numbers GROUP BY k"));
     assert!(folder.succeeds("explain job.sql").stdout.contains("state: with no bound"));
 }
+
+#[test]
+fn a_union_keeps_event_times_of_different_units_and_windows() {
+    let table = |name, places| {
+        format!(
+            "CREATE TABLE {name} (ts TIMESTAMP({places}), WATERMARK FOR ts AS ts)
+             WITH ('connector' = 'filesystem', 'path' = 'times.jsonl', 'format' = 'json');"
+        )
+    };
+    let query = "CREATE VIEW times AS SELECT ts FROM coarse UNION ALL SELECT ts FROM fine UNION ALL
+                   SELECT window_time FROM TABLE(TUMBLE(TABLE fine, DESCRIPTOR(ts), INTERVAL '1' SECOND))
+                   GROUP BY window_start, window_end, window_time;
+                 SELECT COUNT(*) AS n FROM times GROUP BY TUMBLE(ts, INTERVAL '1' MINUTE)";
+    let folder = Folder::with_job(&[table("coarse", 3), table("fine", 6), query.into()].concat());
+    folder.write("times.jsonl", r#"{"ts": "2025-01-01 00:00:07"}"#);
+    assert_eq!(folder.succeeds("replay job.sql").printed(), [json!({"n": 3})]);
+}

@@ -17,18 +17,42 @@ use crate::graph::{ORIGIN, Step};
 use crate::sql::error::{Problem, Result};
 use crate::sql::scalar::{column, place_of, usual_type};
 
+fn is_fine(time: &Field) -> bool {
+    matches!(time.data_type(), DataType::Timestamp(TimeUnit::Microsecond, _))
+}
+
 impl Lowering<'_> {
     pub(super) fn union_facts(&self, union: &datafusion_expr::Union) -> Result<Facts> {
         let inputs: Vec<_> = union.inputs.iter().map(|input| self.facts(input)).try_collect()?;
         let timed = inputs.iter().all(|facts| facts.timed);
-        let role =
-            |index: usize| inputs.iter().map(|facts| facts.roles[index]).all_equal_value().ok().filter(|_| timed);
+        let roles: Vec<_> = union.inputs.iter().map(|input| self.branch_roles(input)).try_collect()?;
+        let role = |index: usize| {
+            let mut each = roles.iter().map(|roles| roles[index]);
+            let shared = each.clone().all_equal_value().ok();
+            shared.or(each.all(Role::is_event_time).then_some(Role::EventTime)).filter(|_| timed)
+        };
         Ok(Facts {
             roles: (0..union.schema.fields().len()).map(|index| role(index).unwrap_or(Role::Plain)).collect(),
             timed,
             updating: inputs.iter().any(|facts| facts.updating),
             reference: inputs.iter().all(|facts| facts.reference),
         })
+    }
+
+    /// An event time stays one when it is cast to another branch's finer unit.
+    fn branch_roles(&self, branch: &LogicalPlan) -> Result<Vec<Role>> {
+        let mut roles = self.facts(branch)?.roles.clone();
+        let LogicalPlan::Projection(projection) = branch else { return Ok(roles) };
+        let below = self.facts(&projection.input)?;
+        for (role, value) in roles.iter_mut().zip(&projection.expr) {
+            if let Expr::Cast(cast) = value.clone().unalias_nested().data
+                && is_fine(&cast.field)
+                && below.is_event_time(&projection.input, &cast.expr)
+            {
+                *role = Role::EventTime;
+            }
+        }
+        Ok(roles)
     }
 
     pub(super) fn union(&mut self, union: &datafusion_expr::Union, needs: &Needs) -> Result<Stream> {
@@ -43,8 +67,10 @@ impl Lowering<'_> {
             Some(fields.len() - 1)
         };
         let times: Option<Vec<_>> = inputs.iter().map(|input| Some(field_of(input, input.time?))).collect();
-        let is_fine = |time: &Field| matches!(time.data_type(), DataType::Timestamp(TimeUnit::Microsecond, _));
-        let time = add(times.and_then(|times| times.into_iter().max_by_key(is_fine)));
+        let roles = self.union_facts(union)?.roles;
+        let shown_times = union.schema.fields().iter().zip(roles).filter(|(_, role)| *role == Role::EventTime);
+        let shown_times = shown_times.map(|(field, _)| Field::new(field.name(), field.data_type().clone(), true));
+        let time = add(times.and_then(|times| times.into_iter().chain(shown_times).max_by_key(is_fine)));
         let updates = inputs.iter().any(|input| input.weight.is_some());
         let weight = add(updates.then(|| Field::new(WEIGHT, DataType::Int64, true)));
         let has_origins = inputs.iter().all(|input| input.origin.is_some());
