@@ -5,6 +5,7 @@
 
 pub mod aggregate;
 pub mod calc;
+pub mod floats;
 pub mod in_order;
 pub mod join;
 mod keyed;

@@ -11,7 +11,7 @@ use datafusion_common::{DFSchema, TableReference, plan_datafusion_err};
 use datafusion_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion_expr::{AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF};
 use datafusion_optimizer::Analyzer;
-use datafusion_sql::planner::{ParserOptions, PlannerContext, SqlToRel};
+use datafusion_sql::planner::{NullOrdering, ParserOptions, PlannerContext, SqlToRel};
 use datafusion_sql::sqlparser::ast::{self, SelectItem, SetExpr, Spanned, Visit, VisitMut, Visitor};
 use datafusion_sql::sqlparser::parser::Parser;
 use datafusion_sql::sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -28,6 +28,7 @@ use super::functions::{self, Scalars};
 use super::joins::{WrittenJoins, check_key_types};
 use super::scalar::{Compiler, DEEPEST_EXPRESSION};
 use super::syntax::qualify::PlainQualify;
+use super::syntax::shadowed::ShadowedKeys;
 use super::syntax::spelling::Spellings;
 use super::syntax::types::{TypeParser, Zone};
 use super::syntax::{self, Tokens, tokens};
@@ -111,7 +112,10 @@ impl Catalog {
     fn planner(&self) -> SqlToRel<'_, Self> {
         SqlToRel::new_with_options(
             self,
-            ParserOptions::new().with_enable_ident_normalization(false).with_collect_spans(true),
+            ParserOptions::new()
+                .with_enable_ident_normalization(false)
+                .with_collect_spans(true)
+                .with_default_null_ordering(NullOrdering::NullsMin),
         )
     }
 
@@ -179,6 +183,7 @@ impl Catalog {
                 }
             }
         }
+        let _ = VisitMut::visit(&mut query, &mut ShadowedKeys);
         self.aggregates.rewrite(&mut query)?;
         let plan = self.planner().sql_statement_to_plan(ast::Statement::Query(query))?;
         check_key_types(&plan)?;

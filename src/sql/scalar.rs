@@ -19,7 +19,7 @@ use samestream_operators::calc::{Calc, Expression};
 use samestream_operators::time::{DAY, HOUR, LONGEST, MILLISECOND, SECOND};
 
 use super::error::{Problem, Result};
-use super::functions::conversions;
+use super::functions::{comparisons, conversions};
 use super::syntax::types::map_of;
 
 /// Planning and evaluation recurse once for each level.
@@ -89,7 +89,8 @@ impl Compiler {
         let simplifier = self.simplifier(schema.clone());
         // `CAST_TO_TYPE` becomes a cast only when it is simplified.
         let converted = |expression| conversions::rewrite(expression, schema);
-        let once = simplifier.simplify(converted(simplifier.coerce(expression, schema)?)?)?;
+        let coerced = comparisons::rewrite(simplifier.coerce(expression, schema)?, schema)?;
+        let once = simplifier.simplify(converted(coerced)?)?;
         Ok(simplifier.simplify(converted(once)?)?)
     }
 

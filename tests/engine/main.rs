@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod cli;
+mod comparisons;
 mod files;
 mod functions;
 mod json;

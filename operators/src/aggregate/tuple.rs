@@ -38,16 +38,16 @@ impl Tuple {
             _ if arguments.len() < 2 => return None,
             other => (u16::from(other == Function::ArgMax), 0),
         };
-        let part = |&(slot, data_type): &(Slot, &DataType), options| Part {
+        let part = |&(slot, data_type): &(Slot, &DataType), options, is_compared| Part {
             slot,
             options,
             is_decimal: matches!(data_type, DataType::Decimal128(..)),
-            has_one_zero: data_type.is_floating() && (distinct || function == Function::ApproxCountDistinct),
+            has_one_zero: data_type.is_floating() && is_compared,
         };
         let has = |bits: u16, key| bits.unbounded_shr(key) & 1 == 1;
-        let key = |(argument, key)| part(argument, SortOptions::new(has(descending, key), has(nulls_first, key)));
+        let key = |(argument, key)| part(argument, SortOptions::new(has(descending, key), has(nulls_first, key)), true);
         Some(Self {
-            value: part(&arguments[0], SortOptions::default()),
+            value: part(&arguments[0], SortOptions::default(), distinct || function == Function::ApproxCountDistinct),
             keys: arguments[1..].iter().zip(0..).map(key).collect(),
             takes_null_keys: matches!(function, Function::InOrder(..)),
         })
@@ -120,7 +120,7 @@ impl Part {
     }
 }
 
-/// The two zeros of a float are one value where values are counted.
+/// The two zeros of a float are one value where values are counted, and in the keys of an order.
 #[inline]
 pub fn one_zero(float: Cell) -> Cell {
     if let Cell::Word(word) = float { Cell::Word(float_word(float_of(word) + 0.0)) } else { float }

@@ -54,8 +54,8 @@ pub(super) struct Parcel {
 impl Parcel {
     pub fn pack(index: usize, side: &Side, batch: RecordBatch) -> Result<Self> {
         let rows = batch.num_rows();
-        let keys = Packer::new(&side.key_layout, side.input.keys.iter().map(|&column| batch.column(column)))?;
-        let keys = keys.with_one_zero().pack(rows);
+        let keys = Packer::of_keys(&side.key_layout, side.input.keys.iter().map(|&column| batch.column(column)))?;
+        let keys = keys.pack(rows);
         let hashes: Vec<_> = (0..rows).map(|row| hash_key(keys.row(row))).collect();
         let (order, ends) = bucket(hashes.iter().map(|&hash| group_of(hash)), KEY_GROUPS);
 

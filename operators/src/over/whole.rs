@@ -98,7 +98,7 @@ struct AtEnd {
 }
 
 fn with_times(batch: &RecordBatch, schema: &SchemaRef, keys: &[usize], layout: &Layout) -> Result<RecordBatch> {
-    let keys = Packer::new(layout, keys.iter().map(|&key| batch.column(key)))?.with_one_zero().pack(batch.num_rows());
+    let keys = Packer::of_keys(layout, keys.iter().map(|&key| batch.column(key)))?.pack(batch.num_rows());
     let times = (0..batch.num_rows()).map(|row| Time::from(hash_key(keys.row(row)) as u32));
     let times = TimestampMicrosecondArray::from_iter_values(times);
     Ok(RecordBatch::try_new(schema.clone(), [batch.columns(), &[Arc::new(times)]].concat())?)

@@ -103,14 +103,9 @@ impl<'a> Packer<'a> {
         Ok(Self { layout, columns: columns.enumerate().map(column).collect::<Result<_>>()? })
     }
 
-    /// For keys, where the two zeros of a float are one value.
-    pub fn with_one_zero(mut self) -> Self {
-        for ((_, _, values), data_type) in self.columns.iter_mut().zip(&self.layout.types) {
-            if let (Values::Words(words), true) = (values, data_type.is_floating()) {
-                words.iter_mut().for_each(|word| *word = float_word(float_of(*word) + 0.0));
-            }
-        }
-        self
+    /// For keys, whose words must be equal where their values are.
+    pub fn of_keys<'c>(layout: &'a Layout, columns: impl Iterator<Item = &'c ArrayRef>) -> Result<Self> {
+        Self::new(layout, columns.map(crate::floats::comparable).collect::<Result<Vec<_>>>()?.iter())
     }
 
     /// The length of each row, in words.

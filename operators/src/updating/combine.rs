@@ -103,8 +103,8 @@ impl Combiner {
 
     fn add(&self, table: &mut Table, batch: &RecordBatch) -> Result<()> {
         let (Combining { input, weight, wanted, aggregates, .. }, count) = (&self.plan, batch.num_rows());
-        let keys = Packer::new(&self.key_layout, input.keys.iter().map(|&key| batch.column(key)))?;
-        let keys = keys.with_one_zero().pack(count);
+        let keys = Packer::of_keys(&self.key_layout, input.keys.iter().map(|&key| batch.column(key)))?;
+        let keys = keys.pack(count);
         // In passes of their own, so that the cache misses of neighbouring rows overlap.
         let hashes: Vec<_> = (0..count).map(|row| hash_key(keys.row(row))).collect();
         let number = |(row, &hash): (usize, &u64)| {

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use super::{Summary, Updating};
 use crate::keyed::Output;
-use crate::packed::{Cell, Layout, Slot, float_of, float_word, int_word};
+use crate::packed::{Cell, Layout, Slot, int_word};
 use crate::{Blueprint, Operator, Resources};
 
 /// Stands for a row's place in the tree, and the allocator's rounding.
@@ -52,7 +52,7 @@ impl Blueprint for Rank {
         let (rows, kept) =
             (wanted.layout(), Layout::new(self.columns.iter().map(|&each| input.data_type(each).clone())));
         let shape = updating.shape(kept.clone());
-        let sort_key = |(place, &(column, options))| (rows.slot(place), options, input.data_type(column).is_floating());
+        let sort_key = |(place, &(_, options))| (rows.slot(place), options);
         let summary = Ranking {
             columns: columns.into_iter().map(|place| rows.slot(place)).collect(),
             order: order.into_iter().zip(&self.order).map(sort_key).collect(),
@@ -70,8 +70,7 @@ impl Blueprint for Rank {
 
 struct Ranking {
     columns: Vec<Slot>,
-    /// Each with whether it is a float.
-    order: Vec<(Slot, SortOptions, bool)>,
+    order: Vec<(Slot, SortOptions)>,
     ties: Vec<Slot>,
     kept: Layout,
     numbers: Layout,
@@ -186,11 +185,7 @@ impl Summary for Ranking {
 
     fn add(&self, state: &mut Sorted, row: &[u64], times: i64) {
         let mut key = SortKey::new();
-        for &(slot, options, is_float) in &self.order {
-            // The two zeros are peers.
-            let one_zero = |cell| if is_float { Cell::Word(float_word(float_of(slot.word(row)) + 0.0)) } else { cell };
-            encode(slot.get(row).map(one_zero), options, &mut key);
-        }
+        self.order.iter().for_each(|&(slot, options)| encode(slot.get(row), options, &mut key));
         let order_bytes = key.len();
         if state.is_full && state.rows.last_key_value().is_none_or(|(last, _)| key[..] > last[..]) {
             return;

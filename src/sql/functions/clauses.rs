@@ -113,7 +113,7 @@ fn complete(name: &str, mut function: Function, call: &mut ast::Function) -> Res
             }
             for (place, key) in keys.drain(..).enumerate() {
                 order.descending |= u16::from(is_descending(&key)) << place;
-                order.nulls_first |= u16::from(key.options.nulls_first.unwrap_or(is_descending(&key))) << place;
+                order.nulls_first |= u16::from(key.options.nulls_first.unwrap_or(!is_descending(&key))) << place;
                 arguments.push(argument(key.expr));
             }
         }

@@ -2,6 +2,7 @@
 
 pub mod aggregates;
 pub mod clauses;
+pub mod comparisons;
 pub mod conversions;
 mod dialect;
 mod geo;

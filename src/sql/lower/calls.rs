@@ -2,6 +2,7 @@
 
 use arrow::datatypes::{Field, Schema};
 use datafusion_common::DFSchema;
+use datafusion_expr::expr::Sort;
 use datafusion_expr::{AggregateUDF, Expr, LogicalPlan, lit, when};
 use datafusion_functions_nested::expr_fn::make_array;
 use itertools::Itertools;
@@ -11,6 +12,7 @@ use super::facts::Facts;
 use super::{Outputs, Stream};
 use crate::sql::error::{Problem, Result};
 use crate::sql::functions::aggregates::Declared;
+use crate::sql::functions::comparisons::comparable;
 
 pub const NO_EVENT_TIME: &str =
     "the column of the table's WATERMARK, passed on unchanged, or the window_time of a window aggregate";
@@ -109,6 +111,15 @@ pub fn bind_all<'a>(
         .into_iter()
         .map(|value| Ok(outputs.add(&value.human_display().to_string(), input.bind(value, schema)?)))
         .collect()
+}
+
+/// For an order by columns, in which values that SQL holds equal must have equal bits.
+pub fn bind_order(order: &[Sort], input: &Stream, schema: &DFSchema, outputs: &mut Outputs) -> Result<Vec<usize>> {
+    let bind = |key: &Sort| {
+        let bound = input.bind(&comparable(key.expr.clone(), schema)?, schema)?;
+        Ok(outputs.add(&key.expr.human_display().to_string(), bound))
+    };
+    order.iter().map(bind).collect()
 }
 
 pub fn result_field(call: &Call, input: &Schema) -> Result<Field> {

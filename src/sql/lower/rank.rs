@@ -177,7 +177,7 @@ impl Lowering<'_> {
 
         let mut outputs = Outputs::default();
         let keys = calls::bind_all(&ranking.keys, &input, schema, &mut outputs)?;
-        let order = calls::bind_all(ranking.order.iter().map(|sort| &sort.expr), &input, schema, &mut outputs)?;
+        let order = calls::bind_order(&ranking.order, &input, schema, &mut outputs)?;
         let input = self.calc(&input, None, self.kept(&input, &shown), outputs, false)?;
         let rows = self.schema(&input);
         let closing = keeping.closing_key().filter(|_| needs.time).map(|key| keys[key]);

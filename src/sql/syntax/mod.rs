@@ -6,6 +6,7 @@ pub mod joins;
 pub mod operators;
 pub mod patterns;
 pub mod qualify;
+pub mod shadowed;
 pub mod spelling;
 pub mod tokens;
 pub mod types;

@@ -204,7 +204,7 @@ impl Pattern {
     }
 
     fn matches(&self, events: &[Row]) -> Vec<Row> {
-        let order = |row: &&Row| (time(row), row.iter().map(|cell| (*cell == Cell::Null, cell.clone())).collect_vec());
+        let order = |row: &&Row| (time(row), row.to_vec());
         let by_key = events.iter().sorted_by_key(order).into_group_map_by(|row| pick(row, &self.keys));
         let idle = self.ttl.filter(|_| !self.keys.is_empty()).map_or(i64::MAX, |ttl| 1000 * ttl);
         let mut matches = Vec::new();

@@ -115,7 +115,7 @@ fn sort(
         ref way => *way == Some(OrderBySort::Desc),
     };
     let column = Expr::Column(column(&key.expr, input, context)?);
-    Ok(column.sort(!descending, key.options.nulls_first.unwrap_or(descending)))
+    Ok(column.sort(!descending, key.options.nulls_first.unwrap_or(!descending)))
 }
 
 /// A variable and its quantifier, if the pattern is no more than that.

@@ -114,7 +114,7 @@ impl Lowering<'_> {
         for feature in &features {
             let keys = calls::bind_all(&feature.keys, &input, schema, &mut outputs)?;
             let (keys, timing) = (keys.into_iter().sorted().dedup().collect_vec(), feature.timing);
-            let order = calls::bind_all(feature.order.iter().map(|sort| &sort.expr), &input, schema, &mut outputs)?;
+            let order = calls::bind_order(&feature.order, &input, schema, &mut outputs)?;
             let options = feature.order.iter().map(|sort| SortOptions::new(!sort.asc, sort.nulls_first));
             let order = feature.is_ordered().then(|| order.into_iter().zip(options).collect_vec());
             // A frame that time bounds is never cut short, whatever it shares a key with.

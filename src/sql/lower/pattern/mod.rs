@@ -63,8 +63,7 @@ impl Lowering<'_> {
         let mut binder = Binder::new(node, self.compiler, &input, &facts)?;
         let keys = calls::bind_all(&keys, &input, node.input.schema(), &mut binder.outputs)?;
         let further = &node.order[1..];
-        let order =
-            calls::bind_all(further.iter().map(|sort| &sort.expr), &input, node.input.schema(), &mut binder.outputs)?;
+        let order = calls::bind_order(further, &input, node.input.schema(), &mut binder.outputs)?;
         let variables = (0..node.variables.len()).map(|index| binder.variable(index)).try_collect()?;
         let measures: Vec<_> =
             measured.iter().map(|index| binder.term(&node.terms[index - first_term])).try_collect()?;
