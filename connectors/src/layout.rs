@@ -77,6 +77,12 @@ impl Opener {
         self.json.get().map(Arc::as_ref)
     }
 
+    /// For the summary.
+    pub fn notes(&self) -> Vec<String> {
+        let others = self.decoders.lock().values().flat_map(|decoder| decoder.notes()).collect();
+        [self.used_json().map(json::Decoder::notes).unwrap_or_default(), others].concat()
+    }
+
     pub fn open(&self, name: Arc<str>, codec: Codec, bytes: Box<dyn Read + Send>, is_live: bool) -> Result<Blocks> {
         let delimited = |name, bytes: Box<dyn Read + Send>, decoder| {
             let input = Input::new(Box::new(BufReader::with_capacity(HEAD_BYTES, bytes)), is_live);

@@ -6,6 +6,8 @@ mod csv;
 mod datagen;
 pub mod files;
 pub mod format;
+#[cfg(test)]
+mod fuzz;
 mod json;
 mod kafka;
 mod layout;

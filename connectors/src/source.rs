@@ -38,6 +38,10 @@ pub type Acknowledgement = Box<dyn FnOnce() + Send + Sync>;
 pub const DELETED: &str = "$deleted";
 pub const LOG_ORDER: &str = "$order";
 
+pub(crate) fn is_hidden(column: &str) -> bool {
+    [DELETED, LOG_ORDER].contains(&column)
+}
+
 pub struct Demand<'a> {
     pub rows: usize,
     /// Partitions to leave alone, since they are ahead in event time.

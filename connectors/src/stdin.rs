@@ -78,7 +78,7 @@ impl Source for Stdin {
             partitions: vec![Partition { name: "standard input".into(), backlog: self.backlog }],
             caught_up: self.ended,
             ended: self.ended,
-            notes: self.opener.used_json().map(|json| json.notes()).unwrap_or_default(),
+            notes: self.opener.notes(),
             ..Status::default()
         }
     }

@@ -5,10 +5,12 @@ mod schema;
 
 use anyhow::{Result, anyhow};
 use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field, Fields};
 use arrow_avro::reader::{DecoderMode, ReaderBuilder};
 use arrow_avro::schema::{AvroSchema, Fingerprint, FingerprintAlgorithm, SchemaStore};
 use itertools::Itertools;
 
+use crate::files::conform::find_name;
 use crate::format::Decode;
 use crate::format::columns::{self, Part, Wanted, usable};
 use crate::json::Faults;
@@ -21,7 +23,7 @@ pub struct Decoder {
     /// The writer's fields that are read, and the column for each.
     reader: AvroSchema,
     names: Vec<String>,
-    columns: arrow::datatypes::Fields,
+    columns: Fields,
     pub wanted: Wanted,
 }
 
@@ -38,36 +40,29 @@ fn start(writer: &AvroSchema, reader: &AvroSchema) -> Result<arrow_avro::reader:
 impl Decoder {
     pub fn new(schema: &Schema, request: &Request) -> Result<Self> {
         let (all, columns) = (schema.field_names(), request.schema.fields().clone());
-        let find = |name: &str| {
-            let loose = || all.iter().positions(|own| own.eq_ignore_ascii_case(name)).exactly_one().ok();
-            all.iter().position(|own| own == name).or_else(loose)
-        };
-        let found = columns.iter().filter_map(|column| Some((column.name().clone(), find(column.name())?)));
-        let (names, read): (Vec<_>, Vec<_>) = found.unzip();
-        let decoder = Self {
-            writer: schema.whole()?,
-            reader: schema.only(&read)?,
-            wanted: Wanted::new(request, &names, &all)?,
-            names,
-            columns,
-        };
+        let mut found = Vec::new();
+        for column in &columns {
+            found.extend(find_name(&all, column.name())?.map(|place| (column.name().clone(), place)));
+        }
+        let (names, read): (Vec<_>, Vec<_>) = found.into_iter().unzip();
+        let (writer, reader) = (schema.whole()?, schema.only(&read)?);
+        let empty = RecordBatch::new_empty(start(&writer, &reader)?.schema());
+        let type_of = |name| empty.column_by_name(name).map_or(DataType::Null, |column| column.data_type().clone());
+        let outline = DataType::Struct(all.iter().map(|name| Field::new(name, type_of(name), true)).collect());
+        let decoder = Self { writer, reader, wanted: Wanted::new(request, &outline)?, names, columns };
         // Types that do not fit show at once.
-        decoder.fit(&RecordBatch::new_empty(decoder.start()?.schema()))?;
+        decoder.fit(&empty)?;
         Ok(decoder)
     }
 
-    fn start(&self) -> Result<arrow_avro::reader::Decoder> {
-        start(&self.writer, &self.reader)
-    }
-
-    /// From what [`Self::start`]'s decoder gives to the declared columns.
+    /// From what arrow-avro gives to the declared columns.
     fn fit(&self, batch: &RecordBatch) -> Result<(Vec<ArrayRef>, Faults)> {
         let found = self.names.iter().cloned().zip(batch.columns().iter().cloned()).collect_vec();
         self.wanted.fit(&found, batch.num_rows(), Vec::new())
     }
 
     fn attempt(&self, records: &[(usize, &[u8])]) -> Result<Result<RecordBatch, Failure>> {
-        let mut decoder = self.start()?;
+        let mut decoder = start(&self.writer, &self.reader)?;
         for (index, (_, bytes)) in records.iter().enumerate() {
             match decoder.decode(bytes) {
                 Ok(length) if length == bytes.len() => {}

@@ -2,6 +2,7 @@
 //! neither a registry's references nor a choice of fields leaves true.
 
 use std::collections::{HashMap, HashSet};
+use std::io::{BufReader, Read};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -34,6 +35,10 @@ impl Schema {
 
     pub fn registered(schema: &Resolved) -> Result<Self> {
         Self::parse(&schema.text, schema.references.values())
+    }
+
+    pub fn of_file(bytes: impl Read) -> Result<Self> {
+        Ok(super::Container::open(BufReader::new(bytes))?.1)
     }
 
     pub fn parse<'a>(text: &str, references: impl IntoIterator<Item = &'a String>) -> Result<Self> {

@@ -131,7 +131,8 @@ impl Files {
         }
         let classify = |file: &Listed| {
             let format = file.format(declared)?;
-            let is_json = format == InputFormat::Records(Codec::Json);
+            // Only a stream knows each record's place in its file, which changes need.
+            let is_json = format == InputFormat::Records(Codec::Json) && request.schema.index_of(LOG_ORDER).is_err();
             Ok((format, is_json && json_lines::suits(file, &request.options).with_context(|| file.unreadable())?))
         };
         let (mut by_range, mut by_stream, mut by_group) = (Vec::new(), Vec::new(), Vec::new());
@@ -145,7 +146,7 @@ impl Files {
         let from =
             |reader: usize| position.as_ref().and_then(|at| at.readers.get(reader)).map_or(&[][..], Vec::as_slice);
         let all_named =
-            by_range.iter().all(|file| file.bytes == 0) && by_stream.iter().all(|(_, codec)| *codec == Codec::Csv);
+            by_range.iter().all(|file| file.bytes == 0) && by_stream.iter().all(|(_, codec)| codec.names_columns());
         let opener = Arc::new(Opener::new(&folders.inner, opening.signals));
         let readers = vec![
             json_lines::open(by_range, &opener, from(0)),
@@ -167,7 +168,7 @@ impl Files {
         })
     }
 
-    /// Changes apply file by file, and within a file by their first byte.
+    /// Changes apply file by file, and within a file by their first byte or their row.
     fn in_log_order(&self, file: &Listed, mut chunk: Chunk) -> Result<Chunk> {
         let (schema, mut columns, rows) = chunk.rows.into_parts();
         if let Some((place, _)) = schema.column_with_name(LOG_ORDER) {
@@ -223,7 +224,7 @@ impl Source for Files {
         let statuses = self.readers.iter().map(|reader| reader.status()).collect_vec();
         let open = statuses.iter().find(|status| !status.ended);
         let progress = statuses.iter().filter_map(|status| status.progress);
-        let decoded = self.opener.used_json().map(|json| json.notes()).unwrap_or_default();
+        let decoded = self.opener.notes();
         let read = statuses.iter().flat_map(|status| &status.notes);
         Status {
             floor: open.and_then(|status| status.floor),

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use arrow::array::{AsArray, RecordBatch, new_null_array};
+use arrow::array::{AsArray, Int64Array, RecordBatch, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use parquet::arrow::ProjectionMask;
@@ -18,7 +18,7 @@ use super::file::Place;
 use super::remote::Fetching;
 use super::{FILES_AT_ONCE, Listed, Names, Reader, footers};
 use crate::json::{self, column::Column};
-use crate::source::{Chunk, Demand, Fault, Opening, Records, Request, Status};
+use crate::source::{Chunk, Demand, Fault, LOG_ORDER, Opening, Records, Request, Status};
 
 const BATCH_ROWS: usize = 8192;
 
@@ -197,7 +197,11 @@ impl RowGroup {
         let (mut columns, mut faults) = (Vec::new(), Vec::new());
         for (field, found) in request.schema.fields().iter().zip(&self.footer.columns) {
             let Some(found) = found.and_then(|found| self.footer.present.binary_search(&found).ok()) else {
-                columns.push(new_null_array(field.data_type(), batch.num_rows()));
+                let places = ((self.first_row + self.rows_read) as i64..).take(batch.num_rows());
+                columns.push(match field.name().as_str() {
+                    LOG_ORDER => Arc::new(Int64Array::from_iter_values(places)),
+                    _ => new_null_array(field.data_type(), batch.num_rows()),
+                });
                 continue;
             };
             let conformed = match batch.column(found).as_string_view_opt() {

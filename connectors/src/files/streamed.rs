@@ -10,10 +10,10 @@ use rayon::prelude::*;
 
 use super::{FILES_AT_ONCE, Listed, Names, Reader};
 use crate::blocks::Blocks;
-use crate::csv;
 use crate::format::Codec;
 use crate::layout::{self, Opener};
 use crate::source::{Chunk, Demand, Status};
+use crate::{avro, csv};
 
 const BLOCK_BYTES: usize = 1 << 20;
 /// Only to plan work and to show progress.
@@ -152,18 +152,18 @@ impl Reader for Streamed {
 
     fn names(&self) -> Result<Vec<Names>> {
         let (request, mut names) = (&self.opener.request, Vec::new());
-        let files = self.streams.iter().filter(|stream| stream.codec == Codec::Csv).map(|stream| &stream.file);
-        for files in files.collect_vec().chunks(FILES_AT_ONCE) {
-            let header = |(file, bytes): (&Listed, Result<_>)| {
-                let read = || csv::header(&mut layout::text(bytes?, &request.options, false)?, request);
-                let header = read().with_context(|| file.unreadable())?;
-                Ok(header.map(|header| Names {
-                    file: file.clone(),
-                    columns: header.names,
-                    lines_above: header.lines_above,
-                }))
+        let named = self.streams.iter().filter(|stream| stream.codec.names_columns());
+        for files in named.map(|stream| (&stream.file, stream.codec)).collect_vec().chunks(FILES_AT_ONCE) {
+            let header = |(file, codec, bytes): (&Listed, Codec, Result<_>)| {
+                let read = || match codec {
+                    Codec::Avro => Ok(Some((avro::Schema::of_file(bytes?)?.field_names(), 0))),
+                    _ => csv::header(&mut layout::text(bytes?, &request.options, false)?, request)
+                        .map(|header| header.map(|header| (header.names, header.lines_above))),
+                };
+                let found = read().with_context(|| file.unreadable())?;
+                Ok(found.map(|(columns, lines_above)| Names { file: file.clone(), columns, lines_above }))
             };
-            let opened = files.iter().map(|&file| (file, file.stream())).collect_vec();
+            let opened = files.iter().map(|&(file, codec)| (file, codec, file.stream())).collect_vec();
             names.extend(opened.into_par_iter().map(header).collect::<Result<Vec<_>>>()?.into_iter().flatten());
         }
         Ok(names)

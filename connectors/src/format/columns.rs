@@ -3,28 +3,66 @@
 use anyhow::{Context, Result, bail};
 use arrow::array::{Array, ArrayRef, new_null_array};
 use arrow::compute::interleave;
-use arrow::datatypes::{Fields, TimeUnit};
+use arrow::datatypes::{DataType, Fields, TimeUnit};
 
-use crate::files::conform::conform;
+use crate::files::conform::{conform, find_field};
 use crate::json::{Faults, RECORD_BYTES};
 use crate::options::likely;
-use crate::source::{Fault, Request};
+use crate::source::{Fault, Request, is_hidden};
+
+/// A part of a schema, seen through any lists and maps around it.
+pub trait Outline: Sized {
+    fn field(&self, name: &str) -> Option<Self>;
+    fn field_names(&self) -> Vec<String>;
+}
+
+impl Outline for DataType {
+    fn field(&self, name: &str) -> Option<Self> {
+        let fields = row_within(self)?;
+        Some(fields[find_field(fields, name).ok()??].data_type().clone())
+    }
+
+    fn field_names(&self) -> Vec<String> {
+        row_within(self).into_iter().flatten().map(|field| field.name().clone()).collect()
+    }
+}
+
+fn row_within(data_type: &DataType) -> Option<&Fields> {
+    match data_type {
+        DataType::Struct(fields) => Some(fields),
+        DataType::List(item) => row_within(item.data_type()),
+        DataType::Map(entries, _) => row_within(row_within(entries.data_type())?.last()?.data_type()),
+        _ => None,
+    }
+}
 
 /// The columns that a job reads, and how they are had from a schema's own.
 pub struct Wanted {
     fields: Fields,
     unit: Option<TimeUnit>,
-    /// The ones that the schema lacks, each with a field that it may be a slip for.
+    /// The paths of those that the schema lacks, each with a field that it may be a slip for.
     absent: Vec<(String, Option<String>)>,
 }
 
 impl Wanted {
-    /// `present` are the names of the columns that the schema has, and `all` of its own fields.
-    pub fn new(request: &Request, present: &[String], all: &[String]) -> Result<Self> {
+    pub fn new(request: &Request, schema: &impl Outline) -> Result<Self> {
         let fields = request.schema.fields().clone();
-        let absent = fields.iter().map(|field| field.name()).filter(|name| !present.contains(name));
-        let absent = absent.map(|name| (name.clone(), likely(name, all.iter().map(String::as_str)).map(str::to_owned)));
-        Ok(Self { absent: absent.collect(), unit: request.timestamp_unit()?, fields })
+        let mut wanted = Self { fields, unit: request.timestamp_unit()?, absent: Vec::new() };
+        wanted.find_absent(request.schema.fields(), schema, "");
+        Ok(wanted)
+    }
+
+    fn find_absent(&mut self, fields: &Fields, schema: &impl Outline, path: &str) {
+        for (name, data_type) in fields.iter().map(|field| (field.name(), field.data_type())) {
+            match (schema.field(name), row_within(data_type)) {
+                (Some(own), Some(within)) => self.find_absent(within, &own, &format!("{path}{name}.")),
+                (None, _) if !is_hidden(name) => {
+                    let near = likely(name, schema.field_names().iter().map(String::as_str)).map(str::to_owned);
+                    self.absent.push((format!("{path}{name}"), near));
+                }
+                _ => {}
+            }
+        }
     }
 
     /// For a schema that every record has.

@@ -2,14 +2,16 @@
 //! or for a delete the key before it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StructArray};
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{SortOptions, cast, is_not_null};
-use arrow::datatypes::{DataType, Field, Fields, Schema, TimeUnit};
+use arrow::compute::{SortOptions, cast, is_not_null, nullif};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
 
 use super::{Decode, RecordFormat, columns};
+use crate::files::conform::conform;
 use crate::json::Faults;
 use crate::source::{Fault, Metadata, Request, Signals};
 
@@ -29,6 +31,8 @@ pub struct Debezium {
     /// The envelope is within a field `payload`, beside its schema.
     is_wrapped: bool,
     request: Request,
+    /// For each column, whether any change has had a value for it.
+    seen: Vec<AtomicBool>,
 }
 
 impl Debezium {
@@ -36,7 +40,11 @@ impl Debezium {
         let row = |name: &str, fields: Vec<Field>| Field::new_struct(name, fields, true);
         let (text, number) =
             (|name| Field::new(name, DataType::Utf8View, true), Field::new("ts_ms", DataType::Int64, true));
-        let after: Vec<_> = request.payload().iter().map(|field| field.as_ref().clone()).collect();
+        let as_written = |field: &FieldRef| match field.data_type() {
+            DataType::Date32 => Field::new(field.name(), DataType::Utf8View, true),
+            _ => field.as_ref().clone(),
+        };
+        let after: Vec<_> = request.payload().iter().map(as_written).collect();
         let before = after.iter().filter(|field| request.primary_key.contains(field.name())).cloned().collect();
         let source = row("source", vec![number.clone(), text("db"), text("schema"), text("table")]);
         let mut fields = vec![text("op"), row("before", before), row("after", after), source, number];
@@ -47,7 +55,14 @@ impl Debezium {
         let schema = Arc::new(Schema::new(fields));
         let within = Request { declared: schema.clone(), schema, metadata: Vec::new(), time: None, ..request.clone() };
         let fields = within.schema.fields().clone();
-        Ok(Self { envelope: format.plain_decoder(&within, signals)?, fields, is_wrapped, request: request.clone() })
+        let seen = request.payload().iter().map(|_| AtomicBool::new(false)).collect();
+        Ok(Self {
+            envelope: format.plain_decoder(&within, signals)?,
+            fields,
+            is_wrapped,
+            request: request.clone(),
+            seen,
+        })
     }
 }
 
@@ -61,6 +76,14 @@ fn find(row: &StructArray, path: &[&str]) -> Result<ArrayRef> {
 fn as_type(column: ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let millis = DataType::Timestamp(TimeUnit::Millisecond, Some("+00:00".into()));
     Ok(if column.data_type() == to { column } else { cast(&cast(&column, &millis)?, to)? })
+}
+
+/// Debezium writes a date as days since 1970, unless a converter makes text of it.
+fn dates(texts: &ArrayRef) -> Result<(ArrayRef, Vec<(usize, String)>)> {
+    let days = cast(&cast(texts, &DataType::Int32)?, &DataType::Date32)?;
+    let is_number = is_not_null(&days)?;
+    let (spelt, failures) = conform(&nullif(texts, &is_number)?, &DataType::Date32, None)?;
+    Ok((zip(&is_number, &days, &spelt)?, failures))
 }
 
 impl Decode for Debezium {
@@ -99,6 +122,12 @@ impl Decode for Debezium {
                 let changed_at = zip(&is_not_null(&at_source)?, &at_source, &ingested)?;
                 column = zip(&deleted, &as_type(changed_at, field.data_type())?, &column)?;
             }
+            if *field.data_type() == DataType::Date32 {
+                let failures;
+                (column, failures) = dates(&column)?;
+                failures.into_iter().for_each(|(row, reason)| refuse(row, &format!("`{name}`: {reason}")));
+            }
+            self.seen[index].fetch_or(column.null_count() < column.len(), Relaxed);
             columns.push(column);
         }
         for metadata in &self.request.metadata {
@@ -112,5 +141,13 @@ impl Decode for Debezium {
             });
         }
         Ok((columns, columns::in_order(faults)))
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let any_seen = self.seen.iter().any(|seen| seen.load(Relaxed));
+        let unseen = self.request.payload().iter().zip(&self.seen).filter(|(_, seen)| any_seen && !seen.load(Relaxed));
+        unseen
+            .map(|(field, _)| format!("no change had a value for `{}`, so it was NULL throughout", field.name()))
+            .collect()
     }
 }

@@ -14,6 +14,7 @@ use arrow::array::{ArrayRef, LargeBinaryArray, RecordBatch};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
 
+use crate::files::listing::Root;
 use crate::json::{self, Faults};
 use crate::options::{OptionError, Options};
 use crate::source::{Request, Signals};
@@ -115,6 +116,11 @@ impl Codec {
 
     pub fn is_debezium(self) -> bool {
         matches!(self, Self::DebeziumJson | Self::DebeziumAvroConfluent)
+    }
+
+    /// Whether a file starts by saying what columns it has.
+    pub fn names_columns(self) -> bool {
+        matches!(self, Self::Csv | Self::Avro)
     }
 
     pub fn has_registry(self) -> bool {
@@ -219,7 +225,7 @@ impl RecordFormat {
         })
     }
 
-    /// The columns that the format's schema stands for, if it has one. A registry's is its latest.
+    /// The columns that the format's schema stands for, if it has one. Of several, it is the latest.
     pub fn columns(&self, zone: &Option<Arc<str>>) -> Result<Option<Fields>> {
         let registered = || avro::Schema::registered(&self.latest()?)?.columns(zone);
         Ok(Some(match self.codec {
@@ -230,6 +236,12 @@ impl RecordFormat {
                 protobuf::columns_of(&protobuf::declared_message(self)?, zone)?
             }
             Codec::Avro if self.has("schema") => avro::Schema::declared(self, &Schema::empty())?.columns(zone)?,
+            Codec::Avro if let Some(path) = self.options.text("path")? => {
+                let files = Root::new(&path, &self.options.variables)?.list_some()?;
+                let last = files.last().context("there is no file")?;
+                let schema = avro::Schema::of_file(last.stream()?).with_context(|| last.unreadable())?;
+                schema.columns(zone)?
+            }
             Codec::AvroConfluent => registered()?,
             Codec::DebeziumAvroConfluent => match registered()?.find("after").map(|(_, after)| after.data_type()) {
                 Some(DataType::Struct(row)) => row.clone(),
@@ -239,7 +251,7 @@ impl RecordFormat {
         }))
     }
 
-    fn has(&self, option: &str) -> bool {
+    pub(crate) fn has(&self, option: &str) -> bool {
         self.options.values.contains_key(&self.option(option))
     }
 

@@ -94,7 +94,9 @@ impl Registry {
         if let Some(authorities) = pem("ssl.ca.location")? {
             client = client.tls_certs_merge(Certificate::from_pem_bundle(&authorities)?);
         }
-        if let Some((certificate, key)) = pem("ssl.certificate.location")?.zip(pem("ssl.key.location")?) {
+        if let Some(certificate) = pem("ssl.certificate.location")? {
+            options.require(&format.option("ssl.key.location"))?;
+            let key = pem("ssl.key.location")?.unwrap_or_default();
             client = client.identity(Identity::from_pkcs8_pem(&certificate, &key)?);
         }
         Ok(Self {

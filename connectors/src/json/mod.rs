@@ -19,7 +19,7 @@ use arrow::json::writer::{LineDelimited, WriterBuilder};
 use itertools::Itertools;
 
 use crate::options::is_nearly;
-use crate::source::{Fault, Request};
+use crate::source::{Fault, Request, is_hidden};
 use column::Column;
 use object::Object;
 use scan::{Problem, Scanner, problem};
@@ -82,7 +82,7 @@ impl Decoder {
 
     fn absent(&self) -> impl Iterator<Item = (&String, &OnceLock<String>)> {
         let unseen = (0..self.fields.len()).filter(|&column| !self.seen[column].load(Relaxed));
-        unseen.map(|column| (self.fields[column].name(), &self.near[column]))
+        unseen.map(|column| (self.fields[column].name(), &self.near[column])).filter(|(name, _)| !is_hidden(name))
     }
 
     /// For the summary: a field that never appears is more likely misspelt than always NULL.

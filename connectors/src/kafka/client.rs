@@ -8,6 +8,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext};
+use tracing::Level;
 
 use super::java;
 use crate::options::Options;
@@ -47,7 +48,13 @@ impl ClientContext for Complaints {
 
     fn error(&self, error: KafkaError, reason: &str) {
         if let Some(code) = error.rdkafka_error_code().filter(|&code| code != RDKafkaErrorCode::AllBrokersDown) {
-            *self.latest.lock() = Some((code, reason.to_owned()));
+            // A refusal is said only once, and is followed by news of the lost connection.
+            let mut latest = self.latest.lock();
+            latest.take_if(|(earlier, _)| {
+                !matches!(earlier, RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL)
+                    || code == RDKafkaErrorCode::Fatal
+            });
+            latest.get_or_insert_with(|| (code, reason.to_owned()));
         }
     }
 }
@@ -69,6 +76,8 @@ impl Complaints {
 pub fn config(options: &Options) -> Result<ClientConfig> {
     let mut config = ClientConfig::new();
     config.extend(java::properties(options)?);
+    // A poll ends at each line of the log, so complaints would wait behind them.
+    config.set_log_level(if tracing::enabled!(Level::DEBUG) { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Emerg });
     Ok(config)
 }
 

@@ -133,7 +133,6 @@ impl Monitor {
 
     /// Says when the cluster stops answering, and when it answers again.
     fn report<T>(&mut self, outcome: &Result<T>) {
-        client::serve(&self.client);
         let complaint = self.client.context().latest.lock().take().map(|(_, reason)| reason);
         match (outcome, std::mem::replace(&mut self.waiting, outcome.is_err())) {
             (Err(error), false) => tracing::warn!(
@@ -184,6 +183,7 @@ impl Monitor {
                 std::thread::sleep(PAUSE);
                 let outcome = self.look();
                 let Some(view) = view.upgrade() else { return };
+                client::serve(&self.client);
                 self.report(&outcome);
                 if let Ok(newer) = outcome {
                     *view.lock() = Arc::new(newer);

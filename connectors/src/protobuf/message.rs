@@ -7,10 +7,11 @@ use arrow::array::ArrayRef;
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Fields};
 use itertools::Itertools;
-use prost_reflect::{FieldDescriptor, MessageDescriptor};
+use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 
 use super::column::Column;
 use super::wire::{Problem, Reader};
+use crate::format::columns::Outline;
 
 /// Field numbers below this are looked up directly.
 const DENSE_NUMBERS: u32 = 256;
@@ -32,7 +33,7 @@ struct Routes {
 #[derive(Clone)]
 pub struct Message {
     /// Those of the wanted columns that the message has.
-    pub names: Arc<[String]>,
+    names: Arc<[String]>,
     pub columns: Vec<Column>,
     routes: Arc<Routes>,
 }
@@ -50,6 +51,18 @@ pub fn find_field(message: &MessageDescriptor, name: &str) -> Result<Option<Fiel
     }
 }
 
+impl Outline for Kind {
+    fn field(&self, name: &str) -> Option<Self> {
+        let kind = find_field(self.as_message()?, name).ok()??.kind();
+        let entry = kind.as_message().filter(|message| message.is_map_entry());
+        Some(entry.map(|entry| entry.map_entry_value_field().kind()).unwrap_or(kind))
+    }
+
+    fn field_names(&self) -> Vec<String> {
+        self.as_message().into_iter().flat_map(MessageDescriptor::fields).map(|field| field.name().to_owned()).collect()
+    }
+}
+
 impl Message {
     pub fn new(message: &MessageDescriptor, wanted: &Fields) -> Result<Self> {
         let mut read = Vec::new();
@@ -62,7 +75,7 @@ impl Message {
     }
 
     /// Each column is a name, its field and its declared type.
-    pub fn of_fields(message: &MessageDescriptor, read: &[(&str, FieldDescriptor, &DataType)]) -> Result<Self> {
+    fn of_fields(message: &MessageDescriptor, read: &[(&str, FieldDescriptor, &DataType)]) -> Result<Self> {
         if let Some(twice) = read.iter().map(|(_, field, _)| field.name()).duplicates().next() {
             bail!("two columns name the field `{twice}`");
         }
@@ -93,8 +106,7 @@ impl Message {
     pub fn read(&mut self, bytes: &[u8], row: usize) -> Result<(), Problem> {
         let (mut reader, Routes { dense, sparse }) = (Reader(bytes), &*self.routes);
         while !reader.0.is_empty() {
-            let (number, wire) = reader.key()?;
-            let value = reader.value(wire)?;
+            let (number, value) = reader.field()?;
             let far = || sparse.binary_search_by_key(&number, |(number, _)| *number).ok().map(|place| &sparse[place].1);
             let Some(route) = dense.get(number as usize).or_else(far) else { continue };
             route.rivals.iter().for_each(|&rival| self.columns[rival].clear(row));

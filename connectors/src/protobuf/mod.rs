@@ -11,7 +11,7 @@ mod wire;
 use anyhow::Result;
 use arrow::array::ArrayRef;
 use itertools::Itertools;
-use prost_reflect::MessageDescriptor;
+use prost_reflect::{Kind, MessageDescriptor};
 
 use crate::format::Decode;
 use crate::format::columns::{Wanted, usable};
@@ -19,6 +19,8 @@ use crate::json::Faults;
 use crate::source::{Fault, Request};
 pub use encode::Encoder;
 use message::Message;
+#[cfg(test)]
+pub use schema::compile_text;
 pub use schema::{OPTIONS, declared_message, indexed_message, named_message, read_indexes, register};
 pub use types::{columns_of, message_for};
 
@@ -30,8 +32,7 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(message: &MessageDescriptor, request: &Request) -> Result<Self> {
         let empty = Message::new(message, request.schema.fields())?;
-        let all = message.fields().map(|field| field.name().to_owned()).collect_vec();
-        let decoder = Self { wanted: Wanted::new(request, &empty.names, &all)?, empty };
+        let decoder = Self { wanted: Wanted::new(request, &Kind::Message(message.clone()))?, empty };
         // Types that do not fit show at once.
         decoder.decode(&[])?;
         Ok(decoder)

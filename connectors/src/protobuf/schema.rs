@@ -1,6 +1,7 @@
 //! Finds a message's descriptor in `.proto` files, a descriptor set or a registry.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -15,8 +16,9 @@ use super::wire::{Reader, unzigzag, zigzag};
 use crate::format::registry::{Reference, Registry, Resolved, Schema};
 use crate::format::{RecordFormat, confluent};
 
-pub const OPTIONS: &[&str] = &["schema", "import-path", "message-class-name"];
+pub const OPTIONS: &[&str] = &["schema", "import-path", "message", "message-class-name"];
 const DEEPEST: usize = 32;
+const DEEPEST_SOURCE: usize = 100;
 const ROOT: &str = "schema.proto";
 
 /// Registries hold no copy of these, since Confluent's own clients bring them along.
@@ -53,12 +55,41 @@ struct Texts(BTreeMap<String, String>);
 impl FileResolver for Texts {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
         let text = self.0.get(name).ok_or_else(|| protox::Error::file_not_found(name))?;
-        let Ok(bytes) = BASE64_STANDARD.decode(text) else { return File::from_source(name, text) };
+        let Ok(bytes) = BASE64_STANDARD.decode(text) else { return parse(name, text) };
         let mut file: prost_reflect::prost_types::FileDescriptorProto =
             prost::Message::decode(&bytes[..]).map_err(protox::Error::new)?;
         file.name = Some(name.to_owned());
         Ok(File::from_file_descriptor_proto(file))
     }
+}
+
+/// A folder that imports are looked for in.
+struct Folder(PathBuf);
+
+impl FileResolver for Folder {
+    fn resolve_path(&self, path: &Path) -> Option<String> {
+        IncludeFileResolver::new(self.0.clone()).resolve_path(path)
+    }
+
+    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
+        match std::fs::read_to_string(self.0.join(name)) {
+            Ok(text) => parse(name, &text),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(protox::Error::file_not_found(name)),
+            Err(error) => Err(protox::Error::new(format!("cannot read {name}: {error}"))),
+        }
+    }
+}
+
+/// protox's parser recurses with no limit.
+fn parse(name: &str, text: &str) -> Result<File, protox::Error> {
+    let mut depth = 0usize;
+    for byte in text.bytes() {
+        depth = (depth + usize::from(byte == b'{')).saturating_sub(usize::from(byte == b'}'));
+        if depth > DEEPEST_SOURCE {
+            return Err(protox::Error::new(format!("{name} is nested over {DEEPEST_SOURCE} deep")));
+        }
+    }
+    File::from_source(name, text)
 }
 
 fn compile(mut files: ChainFileResolver, root: &Path) -> Result<FileDescriptor> {
@@ -84,7 +115,7 @@ pub fn declared_message(format: &RecordFormat) -> Result<MessageDescriptor> {
         let (path, mut files) = (std::path::absolute(&path)?, ChainFileResolver::new());
         let listed = format.options.text(&format.option("import-path"))?.unwrap_or_default();
         for folder in listed.split(';').filter(|folder| !folder.is_empty()).map(Path::new).chain(path.parent()) {
-            files.add(IncludeFileResolver::new(std::path::absolute(folder)?));
+            files.add(Folder(std::path::absolute(folder)?));
         }
         compile(files, &path)?
     } else {
@@ -104,8 +135,12 @@ fn last_part(class: &str) -> &str {
     class.rsplit(['.', '$']).next().unwrap_or(class)
 }
 
+fn message_option(format: &RecordFormat) -> String {
+    format.option(if format.has("message-class-name") { "message-class-name" } else { "message" })
+}
+
 fn choose(format: &RecordFormat, file: &FileDescriptor) -> Result<MessageDescriptor> {
-    let (key, pool) = (format.option("message-class-name"), file.parent_pool());
+    let (key, pool) = (message_option(format), file.parent_pool());
     let found = match format.options.text(&key)? {
         None => file.messages().exactly_one().ok(),
         Some(class) => pool
@@ -139,7 +174,7 @@ pub fn indexed_message(format: &RecordFormat, schema: &Resolved, indexes: &[usiz
     };
     match (walk(true), walk(false)) {
         (Some(one), Some(other)) if one != other => {
-            let key = format.option("message-class-name");
+            let key = message_option(format);
             let class = format.options.text(&key)?.unwrap_or_default();
             let help = format!("its message is `{}` or `{}`: set '{key}'", one.name(), other.name());
             [one, other].into_iter().find(|message| message.name() == last_part(&class)).context(help)

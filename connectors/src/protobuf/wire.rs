@@ -2,6 +2,7 @@
 
 use prost::encoding::WireType;
 use prost_reflect::Kind;
+use smallvec::SmallVec;
 
 /// Boxed, so that results on the hot path stay small.
 pub type Problem = Box<Trouble>;
@@ -63,7 +64,7 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    pub fn key(&mut self) -> Result<(u32, WireType), Problem> {
+    fn key(&mut self) -> Result<(u32, WireType), Problem> {
         use WireType::*;
         let key = self.varint()?;
         match [Varint, SixtyFourBit, LengthDelimited, StartGroup, EndGroup, ThirtyTwoBit].get(key as usize & 7) {
@@ -73,31 +74,38 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
+    pub fn field(&mut self) -> Result<(u32, Value<'a>), Problem> {
+        Ok(match self.key()? {
+            (number, wire @ WireType::StartGroup) => (number, Value { wire, bits: 0, bytes: self.group(number)? }),
+            (number, wire) => (number, self.value(wire)?),
+        })
+    }
+
+    #[inline]
     pub fn value(&mut self, wire: WireType) -> Result<Value<'a>, Problem> {
         let (bits, bytes) = match wire {
             WireType::Varint => (self.varint()?, &[][..]),
             WireType::SixtyFourBit => (self.fixed::<8>()?, &[][..]),
             WireType::ThirtyTwoBit => (self.fixed::<4>()?, &[][..]),
             WireType::LengthDelimited => (0, self.varint().and_then(|length| self.take(length))?),
-            WireType::StartGroup => (0, self.group()?),
-            WireType::EndGroup => return Err(malformed("a group ends that did not begin")),
+            WireType::StartGroup | WireType::EndGroup => return Err(malformed("a group ends that did not begin")),
         };
         Ok(Value { wire, bits, bytes })
     }
 
     /// Passes a proto2 group, with no recursion, and returns what is within it.
     #[inline(never)]
-    fn group(&mut self) -> Result<&'a [u8], Problem> {
-        let (start, mut depth) = (self.0, 1usize);
-        loop {
-            let passed = start.len() - self.0.len();
-            match self.key()?.1 {
-                WireType::StartGroup => depth += 1,
-                WireType::EndGroup if depth == 1 => return Ok(&start[..passed]),
-                WireType::EndGroup => depth -= 1,
-                wire => drop(self.value(wire)?),
+    fn group(&mut self, number: u32) -> Result<&'a [u8], Problem> {
+        let (start, mut open, mut length) = (self.0, SmallVec::<[u32; 8]>::from_elem(number, 1), 0);
+        while let Some(&innermost) = open.last() {
+            length = start.len() - self.0.len();
+            match self.key()? {
+                (number, WireType::StartGroup) => open.push(number),
+                (number, WireType::EndGroup) if number == innermost => drop(open.pop()),
+                (_, wire) => drop(self.value(wire)?),
             }
         }
+        Ok(&start[..length])
     }
 }
 
