@@ -60,11 +60,19 @@ pub struct Opener {
     json: OnceLock<Arc<json::Decoder>>,
     /// So that a schema is compiled or fetched once.
     decoders: Mutex<HashMap<Codec, Arc<dyn Decode>>>,
+    /// What has held of every Avro file so far.
+    avro_notes: Mutex<Option<Vec<String>>>,
 }
 
 impl Opener {
     pub fn new(request: &Request, signals: &Arc<Signals>) -> Self {
-        Self { request: request.clone(), signals: signals.clone(), json: OnceLock::new(), decoders: Mutex::default() }
+        Self {
+            request: request.clone(),
+            signals: signals.clone(),
+            json: OnceLock::new(),
+            decoders: Mutex::default(),
+            avro_notes: Mutex::default(),
+        }
     }
 
     pub fn json(&self) -> Result<Arc<json::Decoder>> {
@@ -80,7 +88,12 @@ impl Opener {
     /// For the summary.
     pub fn notes(&self) -> Vec<String> {
         let others = self.decoders.lock().values().flat_map(|decoder| decoder.notes()).collect();
-        [self.used_json().map(json::Decoder::notes).unwrap_or_default(), others].concat()
+        [
+            self.used_json().map(json::Decoder::notes).unwrap_or_default(),
+            others,
+            self.avro_notes.lock().clone().unwrap_or_default(),
+        ]
+        .concat()
     }
 
     pub fn open(&self, name: Arc<str>, codec: Codec, bytes: Box<dyn Read + Send>, is_live: bool) -> Result<Blocks> {
@@ -90,7 +103,10 @@ impl Opener {
         };
         if codec == Codec::Avro {
             let (records, schema) = avro::Container::open(BufReader::new(bytes))?;
-            return delimited(name, Box::new(records), Arc::new(avro::Decoder::new(&schema, &self.request)?));
+            let decoder = avro::Decoder::new(&schema, &self.request)?;
+            let notes = decoder.notes();
+            self.avro_notes.lock().get_or_insert_with(|| notes.clone()).retain(|note| notes.contains(note));
+            return delimited(name, Box::new(records), Arc::new(decoder));
         }
         if codec == Codec::Protobuf || codec.has_registry() {
             return delimited(name, bytes, self.decoder(codec)?);

@@ -60,8 +60,9 @@ def test_columns_come_from_the_files_own_schema(job):
 
 def test_a_type_that_is_defined_in_an_unread_field_is_known(job):
     job.write("orders.avro", avro_file(ORDER, [RECORD | {"target": {"city": "Rome"}}]))
-    job.reads("target ROW<city STRING>, id INT", in_file("orders.avro", "avro"), "SELECT id, target.city FROM t")
-    assert job.run().values() == [(1, "Rome")]
+    job.reads("target ROW<city STRING, zip STRING>, id INT", in_file("orders.avro", "avro"), "SELECT id, target FROM t")
+    assert job.run().values() == [(1, {"city": "Rome", "zip": None})]
+    assert "no schema had the field `target.zip`" in job.log
 
 
 def test_files_may_drift_but_some_file_must_have_each_column(job):

@@ -73,6 +73,14 @@ def test_mistakes_are_named(job, columns, options, status, words):
     job.reads(columns, ORDERS | options).fails(words, status)
 
 
+def test_proto2_with_a_group_and_a_map_by_number(job):
+    fields = "required int32 id = 1; optional group G = 2 { optional string a = 3; } map<int32, string> m = 4;"
+    job.write("old.proto", f"message Old {{ {fields} optional int32 absent = 5; }}")
+    job.write("in.pb", b"\x0e\x08\x01\x13\x1a\x01a\x14\x22\x05\x08\x07\x12\x01b")
+    job.reads("", in_file("in.pb", "protobuf", schema="old.proto"))
+    assert job.run().values() == [(1, {"a": "a"}, {"7": "b"}, None)]
+
+
 def test_an_empty_record_in_kafka_is_a_message_of_defaults(job, kafka):
     topic = kafka.topic().send(message(Order, **FULL).SerializeToString(), b"", b'{"id": 1}')
     options = {

@@ -1,5 +1,6 @@
 //! Seeded fuzzing of the decoders and framings. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` widen it.
 
+mod avro;
 mod framing;
 mod protobuf;
 

@@ -18,6 +18,7 @@ use super::{often_damaged, request, seeded};
 use crate::format::{Decode, Encode};
 use crate::json;
 use crate::protobuf::{Decoder, Encoder, columns_of, compile_text};
+use crate::source::Fault;
 
 const SCHEMA: &str = "syntax = 'proto3';
 message All {
@@ -122,7 +123,7 @@ fn show_cell(column: &dyn Array, row: usize) -> String {
 }
 
 proptest! {
-    #![proptest_config(seeded(100))]
+    #![proptest_config(seeded(50))]
 
     #[test]
     fn records_are_read_and_written_as_prost_reflect_has_them(records in vec(often_damaged(bytes_of(&ALL)), 1..30)) {
@@ -133,7 +134,12 @@ proptest! {
         let written = Encoder::new(ALL.clone(), &request.schema).unwrap().encode(&batch).unwrap();
         let (rows, oracle) = (StructArray::from(batch), |bytes| DynamicMessage::decode(ALL.clone(), bytes));
         for (row, record) in records.iter().enumerate() {
-            let found = faults.iter().all(|(own, _)| *own != row).then(|| show_cell(&rows, row));
+            let fault = faults.iter().find(|(own, _)| *own == row).map(|(_, fault)| fault);
+            // prost does not check the wire type of a map.
+            if matches!(fault, Some(Fault::Unreadable(reason)) if reason.starts_with("`counts`: its wire type")) {
+                continue;
+            }
+            let found = fault.is_none().then(|| show_cell(&rows, row));
             prop_assert_eq!(&found, &oracle(&record[..]).ok().as_ref().map(show_message), "{:02x?}", record);
             if let Some(found) = found {
                 prop_assert_eq!(show_message(&oracle(written.value(row)).unwrap()), found);

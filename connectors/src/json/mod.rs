@@ -139,7 +139,7 @@ pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<
 /// One line for each row.
 pub fn encode_rows(batch: &RecordBatch) -> Result<Vec<u8>> {
     let builder =
-        WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(std::sync::Arc::new(encode::NonFinite));
+        WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(std::sync::Arc::new(encode::BeyondJson));
     let mut writer = builder.build::<_, LineDelimited>(Vec::new());
     writer.write(batch)?;
     writer.finish()?;

@@ -89,7 +89,10 @@ fn parse(name: &str, text: &str) -> Result<File, protox::Error> {
             return Err(protox::Error::new(format!("{name} is nested over {DEEPEST_SOURCE} deep")));
         }
     }
-    File::from_source(name, text)
+    File::from_source(name, text).map_err(|error| match text.lines().any(|line| line.starts_with("edition")) {
+        true => protox::Error::new(format!("{name} is in a Protobuf edition, and only proto2 and proto3 are read")),
+        false => error,
+    })
 }
 
 fn compile(mut files: ChainFileResolver, root: &Path) -> Result<FileDescriptor> {

@@ -1,0 +1,149 @@
+"""Every connector as one end of a job that copies rows of an id and a name.
+
+A source can `send` rows, with `None` for a record that cannot be read. A sink can show its `rows`.
+"""
+
+import json
+
+from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
+from confluent_kafka.serialization import SerializationContext
+from pyarrow.fs import FileSelector
+
+from job import in_file, json_lines
+from serialisers import avro_record, confluent_avro, confluent_protobuf, message_class
+from servers import unique
+
+Event = message_class("event.proto", "Event")
+KEY = "PRIMARY KEY (id) NOT ENFORCED"
+UPSERT = {"connector": "upsert-kafka", "key.format": "json"}
+WATCHED = {"source.monitor-interval": "50 ms"}
+
+
+def json_record(row):
+    return json.dumps(row or {"id": "one"})
+
+
+class KafkaEnd:
+    key, shows_at_once = "", True
+
+    def __init__(self, fixture):
+        self.topic, self.peers = fixture("kafka").topic(2), [fixture("kafka")]
+        self.options = self.topic.options
+
+    def send(self, rows):
+        self.topic.send(
+            *({"key": json.dumps({"id": row["id"] if row else -1}), "value": self.write(row)} for row in rows)
+        )
+
+    def rows(self):
+        return [self.read(record.value()) for record in self.topic.committed()]
+
+    write, read = staticmethod(json_record), staticmethod(json.loads)
+
+
+class SecureKafka(KafkaEnd):
+    def __init__(self, fixture):
+        super().__init__(fixture)
+        self.options |= fixture("kafka").secure()
+
+
+class UpsertKafka(KafkaEnd):
+    key = KEY
+
+    def __init__(self, fixture):
+        super().__init__(fixture)
+        self.options |= UPSERT
+
+    def write(self, row):
+        return json.dumps(row) if row else "{"
+
+
+class Debezium(KafkaEnd):
+    key = KEY
+
+    def __init__(self, fixture):
+        super().__init__(fixture)
+        self.options |= {"format": "debezium-json"}
+
+    def write(self, row):
+        return json.dumps({"op": "c", "after": row})
+
+
+class ProtobufKafka(KafkaEnd):
+    def __init__(self, fixture):
+        super().__init__(fixture)
+        self.options |= fixture("registry").format("protobuf-confluent")
+        self.serialize = confluent_protobuf(fixture("registry"), self.topic, Event)
+
+    def write(self, row):
+        return self.serialize(**row) if row else self.serialize(name="cut off")[:-1]
+
+    def read(self, value):
+        event = ProtobufDeserializer(Event)(value, SerializationContext(self.topic.name, "value"))
+        return {"id": event.id, "name": event.name}
+
+
+class AvroKafka(KafkaEnd):
+    def __init__(self, fixture):
+        super().__init__(fixture)
+        self.options |= fixture("registry").format("avro-confluent")
+        self.serialize = confluent_avro(fixture("registry"), self.topic, avro_record("Event", id="long", name="string"))
+
+    def write(self, row):
+        return self.serialize(**row) if row else self.serialize(id=0, name="cut off")[:-1]
+
+
+class Folder:
+    key, shows_at_once, peers = "", False, []
+
+    def __init__(self, fixture):
+        self.job, self.path = fixture("job"), unique("folder")
+        self.options = in_file(self.path, "json")
+
+    def rows(self):
+        return self.job.lines(self.path)
+
+
+class WatchedFolder(Folder):
+    def __init__(self, fixture):
+        super().__init__(fixture)
+        self.options |= WATCHED
+
+    def send(self, rows):
+        self.job.write(f"{self.path}/{unique('part')}.jsonl", "\n".join(map(json_record, rows)))
+
+
+class Bucket:
+    key, shows_at_once = "", False
+
+    def __init__(self, fixture):
+        self.files, self.path, self.peers = fixture("s3").files, unique("test/prefix"), [fixture("s3")]
+        self.options = in_file(f"s3://{self.path}", "json")
+        fixture("job").environment |= fixture("s3").variables
+
+    def rows(self):
+        listed = self.files.get_file_info(FileSelector(self.path, allow_not_found=True))
+        shown = [file for file in listed if file.is_file and not file.base_name.startswith((".", "_"))]
+        return json_lines(self.files.open_input_stream(file.path).read().decode() for file in shown)
+
+
+class WatchedBucket(Bucket):
+    def __init__(self, fixture):
+        super().__init__(fixture)
+        self.options |= WATCHED
+
+    def send(self, rows):
+        with self.files.open_output_stream(f"{self.path}/{unique('part')}.jsonl") as file:
+            file.write("\n".join(map(json_record, rows)).encode())
+
+
+class RedisHashes:
+    key, shows_at_once = KEY, True
+
+    def __init__(self, fixture):
+        self.client, self.prefix, self.peers = fixture("redis").client, f"{unique('rows')}:", [fixture("redis")]
+        self.options = {"connector": "redis", "url": f"redis+unix://{fixture('redis').socket}"}
+        self.options["key-prefix"] = self.prefix
+
+    def rows(self):
+        return [row | {"id": int(row["id"])} for row in map(self.client.hgetall, self.client.keys(f"{self.prefix}*"))]
