@@ -3,7 +3,7 @@
 //! Each key has a state and one time at which it is woken. Stored keys are indexed by that time,
 //! so a key that is never seen again is still woken, and can be deleted.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hashbrown::HashTable;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,6 +23,8 @@ const HEAD: u8 = 0;
 const TIMER: u8 = 2;
 /// A busy key above this size is not worth writing out and reading back at every step.
 const LARGE_KEY_BYTES: usize = 64 << 10;
+/// Well within RocksDB's limit for a value.
+const MOST_KEY_BYTES: usize = 2 << 30;
 
 #[inline]
 pub fn hash_key(key: &[u64]) -> u64 {
@@ -389,7 +391,13 @@ impl<S: KeyState> KeyGroup<S> {
             Some(state) => {
                 let pages = Pages { space: &self.space, key };
                 state.logs().iter_mut().for_each(|log| log.save(pages, &mut self.changes));
-                self.changes.put(head, postcard::to_extend(&(entry.wake, &*state), Vec::with_capacity(256))?);
+                let value = postcard::to_extend(&(entry.wake, &*state), Vec::with_capacity(256))?;
+                ensure!(
+                    value.len() <= MOST_KEY_BYTES,
+                    "the state of one key is over {} GiB: use a finer key, or an approximate aggregate",
+                    MOST_KEY_BYTES >> 30
+                );
+                self.changes.put(head, value);
             }
             None => self.changes.delete(head),
         }
