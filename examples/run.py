@@ -156,6 +156,10 @@ def run(name: str, binary: Path, kafka: str | None, seed: int) -> None:
         for table, rows in streams.items():
             publish(kafka, f"{prefix}.{table}", rows, random)
         variables = ["--var", f"KAFKA={kafka}", "--var", f"PREFIX={prefix}"]
+        samestream(binary, "run", "../job.sql", "--until", "caught-up", *variables)
+        early = read_results(Path("live"))
+        if waiting := [sink for sink in replayed if not early.get(sink)]:
+            raise Failure(f"{waiting[0]} has no rows before its input ends")
         samestream(binary, "run", "../job.sql", "--until", "drained", *variables)
         live = read_results(Path("live"))
         for sink, rows in replayed.items():
