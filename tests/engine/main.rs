@@ -5,6 +5,7 @@ mod cli;
 mod comparisons;
 mod files;
 mod functions;
+mod joins;
 mod json;
 mod kafka;
 mod oracle;

@@ -22,6 +22,7 @@ pub(super) struct Counted {
     pub weights: [Option<Slot>; 2],
     /// With one, rows are forgotten once no later row can match them.
     pub span: Option<Span>,
+    pub one_will_do: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -92,28 +93,31 @@ impl Counted {
         difference: &mut Difference,
         out: &mut Output,
     ) -> Result<()> {
-        let (pairing, others) = (&self.pairing, &mut counts.sides[1 - side]);
+        let (pairing, bytes) = (&self.pairing, ENTRY_BYTES + size_of_val(&*row));
+        let before = counts.sides[side].remove(&row).map_or(0, |count| count.copies);
+        // Where all right rows of a key are alike, only the first to come and the last to go change anything.
+        let counted = |side, copies: i64| if side == 1 && self.one_will_do { copies.signum() } else { copies };
+        let (gained, others) = (counted(side, before + weight) - counted(side, before), &mut counts.sides[1 - side]);
         let (first, last) = self.span.unwrap_or(Span::ALL).range(side, time_of(&row));
         let in_span = |other: &[u64]| (first..=last).contains(&time_of(other));
-        let candidates = others.keys().map(|other| &other[..]).filter(|other| in_span(other)).collect_vec();
+        let candidates = others.keys().take_while(|_| gained != 0).map(|other| &other[..]);
+        let candidates = candidates.filter(|other| in_span(other)).collect_vec();
         let holds = pairing.test(side, &row, &candidates, (weight > 0).then_some(out))?;
         let mut matches = 0;
-        for ((other, count), _) in
-            others.iter_mut().filter(|(other, _)| in_span(other)).zip(holds).filter(|(_, holds)| *holds)
-        {
-            matches += count.copies;
+        let tested = holds.into_iter().zip(others.iter_mut().filter(|(other, _)| in_span(other)));
+        for (_, (other, count)) in tested.filter(|(holds, _)| *holds) {
+            matches += counted(1 - side, count.copies);
             difference.add(pairing.kind.gives_pairs().then(|| Pairing::pair(side, &row, other)), weight * count.copies);
             let was_matched = count.matches > 0;
-            count.matches += weight;
+            count.matches += gained;
             if was_matched != (count.matches > 0) {
                 difference.add(pairing.alone(1 - side, other, was_matched), -count.copies);
                 difference.add(pairing.alone(1 - side, other, !was_matched), count.copies);
             }
         }
         difference.add(pairing.alone(side, &row, matches > 0), weight);
-        let (bytes, known) = (ENTRY_BYTES + size_of_val(&*row), counts.sides[side].remove(&row));
-        counts.bytes -= known.as_ref().map_or(0, |_| bytes);
-        let copies = weight + known.map_or(0, |count| count.copies);
+        counts.bytes -= if before == 0 { 0 } else { bytes };
+        let copies = before + weight;
         if copies != 0 {
             counts.sides[side].insert(row, Count { copies, matches });
             counts.bytes += bytes;

@@ -19,6 +19,7 @@ pub(super) struct Logged {
     pub pairing: Pairing,
     pub span: Option<Span>,
     pub lag: Time,
+    pub one_will_do: bool,
     /// Once its key group has more results in a step, a key leaves the rest for the next.
     pub most_rows: usize,
 }
@@ -220,11 +221,9 @@ impl PerKey for Logged {
         }
         let empty = || Sides { logs: [0, 1].map(RowLog::named), places: Default::default(), newest: [None; 2] };
         let (sides, kind) = (state.get_or_insert_with(empty), self.pairing.kind);
-        // One right row says all that such a join needs to know.
-        let one_will_do = self.span.is_none() && !kind.gives_pairs() && !self.pairing.has_condition();
         for arrival in turn.rows {
             let side = out.side_of(arrival);
-            if sides.newest[side].replace(arrival.time).is_none() || side == 0 || !one_will_do {
+            if sides.newest[side].replace(arrival.time).is_none() || side == 0 || !self.one_will_do {
                 sides.logs[side].push(arrival.row);
             }
         }

@@ -121,10 +121,24 @@ impl Blueprint for Join {
         let shape = Shape::rows(self.schema.clone(), layouts.to_vec());
         let weights = [0, 1].map(|side| self.sides[side].weight.map(|place| layouts[side].slot(place)));
         let pairing = Pairing::new(self, layouts, &shape)?;
+        // One right row then says all that the join needs to know of its key.
+        let one_will_do = self.span.is_none() && !self.kind.gives_pairs() && self.condition.is_none();
         if self.updating && resources.changes {
-            return Keyed::start(id, resources, inputs, shape, counted::Counted { pairing, weights, span: self.span });
+            return Keyed::start(
+                id,
+                resources,
+                inputs,
+                shape,
+                counted::Counted { pairing, weights, span: self.span, one_will_do },
+            );
         }
-        let logic = logged::Logged { pairing, span: self.span, lag: self.lag, most_rows: resources.step_rows / 16 };
+        let logic = logged::Logged {
+            pairing,
+            span: self.span,
+            lag: self.lag,
+            one_will_do,
+            most_rows: resources.step_rows / 16,
+        };
         let keyed = Keyed::start(id, resources, inputs, shape, logic)?;
         Ok(if self.span.is_some() { keyed } else { Box::new(untimed::Untimed::new(keyed)) })
     }

@@ -2,13 +2,14 @@
 //! join, with all that relates its sides in its own condition.
 
 mod key_types;
+mod orient;
 mod placing;
 mod subqueries;
 mod using;
 mod versions;
 mod written;
 
-use datafusion_common::tree_node::{Transformed, TransformedResult};
+use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion_expr::utils::split_conjunction_owned;
 use datafusion_expr::{BinaryExpr, Expr, Join, LogicalPlan, Operator};
 use itertools::Itertools;
@@ -24,7 +25,8 @@ pub fn normalize(plan: &LogicalPlan, compiler: &Compiler) -> Result<LogicalPlan>
         LogicalPlan::Join(join) => versions::look_up(join).map(Transformed::yes),
         other => Ok(Transformed::no(other)),
     });
-    subqueries::as_joins(plan.data()?, compiler)
+    let plan = subqueries::as_joins(plan.data()?, compiler)?;
+    Ok(plan.transform_up(orient::by_shown_time).data()?)
 }
 
 /// The parts of a join's condition, apart from the keys that `USING` names.

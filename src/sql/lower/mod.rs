@@ -195,6 +195,7 @@ impl Lowering<'_> {
                 let row = vec![Expr::default(); empty.schema.fields().len()];
                 self.values(plan, &vec![row; usize::from(empty.produce_one_row)], needs)
             }
+            LogicalPlan::Subquery(_) => refuse("LATERAL", "a LATERAL subquery that cannot be run as a join"),
             _ => refuse("SELECT", "this kind of query"),
         }
     }

@@ -65,7 +65,7 @@ impl Choice<'_> {
         let role = |column: &Option<(usize, usize)>| {
             let (side, index) = column.filter(|_| self.is_timed())?;
             match (&self.method, self.facts[side].roles[index]) {
-                (Method::Window(_), Role::Window { bound, windowing, .. }) if side == 0 => {
+                (Method::Window(_), Role::Window { bound, windowing, .. }) if side == 0 || self.kind == Kind::Inner => {
                     Some(Role::Window { bound, windowing, stage: Stage::Closed })
                 }
                 (Method::Window(_), _) => None,
