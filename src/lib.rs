@@ -13,6 +13,7 @@ pub use runtime::{
     replay, run,
 };
 pub use samestream_connectors::files::Format;
+pub use samestream_connectors::infer::infer;
 pub use samestream_connectors::options::Variables;
 pub use sql::{Function, SqlError};
 pub use {arrow, datafusion_expr};

@@ -8,6 +8,7 @@ pub mod files;
 pub mod format;
 #[cfg(test)]
 mod fuzz;
+pub mod infer;
 mod json;
 mod kafka;
 mod layout;

@@ -70,6 +70,14 @@ pub enum Command {
         /// The SQL file
         job: PathBuf,
     },
+    /// Print a CREATE TABLE for CSV, JSON or Parquet files
+    Infer {
+        /// A file, folder or glob, by path or URL
+        path: String,
+        /// An option of the table, such as encoding=latin1 or format=csv
+        #[arg(long, value_name = "KEY=VALUE", value_parser = pair::<String>)]
+        option: Vec<(String, String)>,
+    },
     /// Compute card features from generated payments, live and by replay, and compare them
     Demo {
         /// How many payments to generate

@@ -38,6 +38,9 @@ fn execute(command: Command, common: &Common) -> Result<()> {
     report::start_log();
     match command {
         Command::Explain { job } => Ok(write!(std::io::stdout(), "{}", plan(&job, common)?)?),
+        Command::Infer { path, option } => {
+            Ok(write!(std::io::stdout(), "{}", samestream::infer(&path, &option, variables(common))?)?)
+        }
         Command::Demo { payments } => demo::run(payments, &settings(common)?),
         Command::Run { job, state, until, checkpoint_interval } => {
             let options = RunOptions {
@@ -72,9 +75,13 @@ fn named_after(job: &Path, extension: &str) -> PathBuf {
 fn plan(path: &Path, common: &Common) -> Result<Job> {
     let text = std::fs::read_to_string(path)
         .map_err(|error| UsageError(format!("cannot read {}: {error}", path.display())))?;
+    Ok(Job::plan(&path.to_string_lossy(), &text, variables(common))?)
+}
+
+fn variables(common: &Common) -> Variables {
     let environment =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    Ok(Job::plan(&path.to_string_lossy(), &text, Variables(environment.chain(common.var.iter().cloned()).collect()))?)
+    Variables(environment.chain(common.var.iter().cloned()).collect())
 }
 
 /// The first SIGINT or SIGTERM stops the job cleanly, and a second at once.

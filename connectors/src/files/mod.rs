@@ -115,6 +115,11 @@ pub fn open(path: &Path, request: &Request, opening: &Opening) -> Result<Box<dyn
     Ok(Box::new(files))
 }
 
+/// Columns that the file lacks are NULL.
+pub(crate) fn open_one(file: &Listed, request: &Request, opening: &Opening) -> Result<Box<dyn Source>> {
+    Ok(Box::new(Files { sees_all: false, ..Files::open(vec![file.clone()], request, opening)? }))
+}
+
 impl Files {
     fn open(all: Vec<Listed>, request: &Request, opening: &Opening) -> Result<Self> {
         let (folders, declared) = (Folders::new(&all, request), InputFormat::declared(&request.options)?);

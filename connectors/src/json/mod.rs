@@ -5,8 +5,8 @@
 
 pub(crate) mod column;
 mod encode;
-mod number;
-mod object;
+pub(crate) mod number;
+pub(crate) mod object;
 pub(crate) mod scan;
 
 use std::sync::OnceLock;
