@@ -1,9 +1,10 @@
 //! A planned job: its sources, the steps between, and its sinks. `run` and `replay` both execute it.
 
 use arrow::datatypes::SchemaRef;
-use samestream_connectors::options::Options;
+use samestream_connectors::options::{Options, Variables};
 use samestream_connectors::sink::SinkKind;
 use samestream_connectors::source::{Request, SourceKind};
+use samestream_connectors::storage::Location;
 use samestream_operators::Blueprint;
 use samestream_operators::calc::Calc;
 
@@ -14,6 +15,7 @@ pub(crate) const ORIGIN: &str = "$origin";
 
 pub struct Job {
     pub(crate) script: Script,
+    pub(crate) variables: Variables,
     pub(crate) sources: Vec<SourcePlan>,
     /// Inputs come before the nodes that read them.
     pub(crate) nodes: Vec<Node>,
@@ -23,6 +25,11 @@ pub struct Job {
 }
 
 impl Job {
+    /// A path or URL, reached with the job's credentials.
+    pub(crate) fn location(&self, path: impl AsRef<std::path::Path>) -> anyhow::Result<Location> {
+        Location::parse(&path.as_ref().to_string_lossy(), &self.variables)
+    }
+
     /// Whether its only result is a closing `SELECT`.
     pub fn only_prints(&self) -> bool {
         self.sinks.iter().all(|sink| sink.target.is_none())
@@ -98,4 +105,6 @@ pub(crate) struct SinkPlan {
     pub weight: Option<usize>,
     /// For a keyed sink, the places in `schema` of its primary key.
     pub key: Vec<usize>,
+    /// The places in `schema` of the columns that name folders.
+    pub partition_by: Vec<usize>,
 }

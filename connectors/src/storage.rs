@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, bail, ensure};
-use object_store::ObjectStore;
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as ObjectPath;
 use object_store::prefix::PrefixStore;
+use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::options::Variables;
@@ -146,6 +147,29 @@ impl Location {
     pub fn join(&self, relative: &str) -> Result<Self> {
         let path = self.path.parts().chain(ObjectPath::parse(relative)?.parts()).collect();
         Ok(Self { path, text: format!("{}/{relative}", self.text.trim_end_matches('/')), ..self.clone() })
+    }
+
+    /// Text that means the same from any working directory.
+    pub fn absolute(&self) -> Result<String> {
+        let Some(path) = self.local() else { return Ok(self.text.clone()) };
+        Ok(std::path::absolute(path)?.to_str().context("the working directory's name is not UTF-8")?.to_owned())
+    }
+
+    /// Whether a file or object has this name.
+    pub fn exists(&self) -> Result<bool> {
+        match block_on(self.store.head(&self.path)) {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            other => Ok(other.map(|_| true)?),
+        }
+    }
+
+    /// Removes files of its store, unless they are gone already.
+    pub fn remove(&self, paths: impl IntoIterator<Item = ObjectPath>) -> Result<()> {
+        let paths = stream::iter(paths.into_iter().map(Ok).collect::<Vec<_>>());
+        let removed = self.store.delete_stream(paths.boxed());
+        let failures =
+            removed.filter(|path| std::future::ready(!matches!(path, Err(object_store::Error::NotFound { .. }))));
+        Ok(block_on(failures.try_for_each(|_| async { Ok(()) }))?)
     }
 
     /// A store whose root is this folder.

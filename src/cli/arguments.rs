@@ -39,12 +39,12 @@ pub enum Command {
         /// The SQL file
         job: PathBuf,
         /// The folder for checkpoints and rejected rows [default: JOB.state]
-        #[arg(long, value_name = "DIR")]
+        #[arg(long, value_name = "DIR|URL")]
         state: Option<PathBuf>,
         /// Stop at the sources' present end
         #[arg(long)]
         until: Option<Until>,
-        /// How often to checkpoint, and so to commit result files
+        /// How often to checkpoint
         #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
         checkpoint_interval: Duration,
     },
@@ -56,7 +56,7 @@ pub enum Command {
         #[arg(long, value_name = "TABLE=PATH", value_parser = pair::<PathBuf>)]
         input: Vec<(String, PathBuf)>,
         /// Each sink lands in DIR/SINK/ [default: JOB.replay]
-        #[arg(long, value_name = "DIR")]
+        #[arg(long, value_name = "DIR|URL")]
         out: Option<PathBuf>,
         /// Of the results
         #[arg(long, default_value = "parquet")]
@@ -107,6 +107,7 @@ impl From<Until> for samestream::Until {
 pub enum Format {
     Parquet,
     Json,
+    Csv,
 }
 
 impl From<Format> for samestream::Format {
@@ -114,6 +115,7 @@ impl From<Format> for samestream::Format {
         match format {
             Format::Parquet => Self::Parquet,
             Format::Json => Self::Json,
+            Format::Csv => Self::Csv,
         }
     }
 }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use samestream_connectors::sink::Sealed;
+use samestream_connectors::sink::{Occasion, Seal, Sealed};
 use samestream_state::{Checkpoints, Store};
 use serde::{Deserialize, Serialize};
 
@@ -91,7 +91,7 @@ impl Checkpointing for Committer {
         Ok((now_ms - *self.idle_since_ms.get_or_insert(now_ms)).abs() >= self.interval_ms)
     }
 
-    fn take(&mut self, driver: &mut Driver) -> Result<()> {
+    fn take(&mut self, driver: &mut Driver, stopping: bool) -> Result<()> {
         self.complete()?;
         let mut checkpoints = self.checkpoints.take().context("an earlier checkpoint failed")?;
         let finished = driver.executor.finished;
@@ -103,7 +103,12 @@ impl Checkpointing for Committer {
             .iter()
             .map(|intake| Ok((intake.plan.name.clone(), intake.record()?)))
             .collect::<Result<_>>()?;
-        let sealed = driver.outputs.seal(finished)?;
+        let mut seals = driver.outputs.seal(Occasion {
+            now_ms: driver.settings.clock.now_ms(),
+            stopping: stopping || finished,
+            finished,
+        })?;
+        let sealed = seals.iter().map(|seal| seal.record.clone()).collect();
         if let Some(publisher) = &mut driver.outputs.publisher {
             self.commit = publisher.flush()?;
         }
@@ -115,9 +120,9 @@ impl Checkpointing for Committer {
             driver.intakes.iter_mut().filter_map(|intake| intake.acknowledgement()).collect();
         self.idle_since_ms = None;
         self.completing = Some(Task::start(&driver.settings.scheduler, move || {
-            record.sealed.iter().try_for_each(Sealed::make_durable)?;
+            seals.iter_mut().try_for_each(Seal::make_durable)?;
             let uploaded_bytes = checkpoints.write(store, &scratch, &record)?;
-            record.sealed.iter().try_for_each(Sealed::show)?;
+            seals.iter().try_for_each(Seal::show)?;
             acknowledgements.into_iter().for_each(|acknowledge| acknowledge());
             if let Some(Err(error)) = journal.map(|journal| journal.trim(record.commit)) {
                 tracing::warn!("the journal's old commits are left for now: {error:#}");

@@ -30,7 +30,8 @@ pub enum Until {
 /// What `run` does between steps, and `replay` does not.
 pub trait Checkpointing {
     fn is_due(&mut self, now_ms: i64) -> Result<bool>;
-    fn take(&mut self, driver: &mut Driver) -> Result<()>;
+    /// `stopping` says that it is the run's last.
+    fn take(&mut self, driver: &mut Driver, stopping: bool) -> Result<()>;
 }
 
 pub struct Driver<'a> {
@@ -59,7 +60,7 @@ impl Driver<'_> {
         loop {
             let (now_ms, stopping) = (self.settings.clock.now_ms(), self.signals.stopping());
             if let Some(checkpointing) = &mut checkpointing {
-                pausing |= checkpointing.is_due(now_ms)? && changed;
+                pausing |= checkpointing.is_due(now_ms)? && (changed || self.outputs.want_checkpoint(now_ms));
             }
             // A backlog can wait in the state, but rows that have been read cannot.
             let halting = pausing || stopping;
@@ -97,7 +98,7 @@ impl Driver<'_> {
                 return Ok(());
             }
             if let Some(checkpointing) = checkpointing.as_mut().filter(|_| pausing) {
-                checkpointing.take(self)?;
+                checkpointing.take(self, false)?;
                 (changed, pausing) = (false, false);
             } else if !busy {
                 self.signals.wait(IDLE_WAIT);
@@ -123,7 +124,8 @@ impl Driver<'_> {
                 .intakes
                 .iter()
                 .flat_map(|intake| {
-                    intake.status.notes.iter().map(|note| format!("table `{}`: {note}", intake.plan.name))
+                    let notes = intake.status.notes.iter().cloned().chain(intake.health.note());
+                    notes.map(|note| format!("table `{}`: {note}", intake.plan.name))
                 })
                 .collect(),
         }

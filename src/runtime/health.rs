@@ -35,6 +35,11 @@ impl Health {
         self.example = self.example.take().or_else(example);
     }
 
+    /// For the summary.
+    pub fn note(&self) -> Option<String> {
+        self.example.as_ref().map(|example| format!("the first unreadable row is {example}"))
+    }
+
     #[inline]
     pub fn note_clock(&mut self, far_ahead: bool) {
         self.any_on_time |= !far_ahead;

@@ -54,7 +54,7 @@ pub struct Intake<'a> {
     pub status: Status,
     pub counts: TableCounts,
     watermarks: Option<Watermarks>,
-    health: Health,
+    pub health: Health,
     pub watermark: Time,
     moved_ms: Option<i64>,
     stalls_named: HashSet<String>,

@@ -7,10 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
-use object_store::local::LocalFileSystem;
-use samestream_connectors::sink::Sealed;
+use samestream_connectors::sink::Writer;
 use samestream_connectors::source::{Interrupted, Opening, Signals, SourceKind};
-use samestream_connectors::storage::Location;
+use samestream_connectors::storage::{self, Location};
 use samestream_state::Checkpoints;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -23,14 +22,16 @@ use super::journal::{self, Journal};
 use super::lock::Lock;
 use super::outlet::Outlet;
 use super::publisher::Publisher;
+use super::scratch::Scratch;
 use super::setup::Setup;
-use super::{Progress, Settings, UsageError, changes, execute, recovery, rejects};
+use super::{Progress, Settings, changes, execute, recovery};
 use crate::graph::{Job, SinkPlan};
 
 /// Scratch space, emptied at every start, so its name must be one that no user's folder has.
 const WORK: &str = ".samestream-work";
 
 pub struct RunOptions {
+    /// A path or URL.
     pub state: PathBuf,
     /// Without it, the job runs until its input ends or it is stopped.
     pub until: Option<Until>,
@@ -39,26 +40,18 @@ pub struct RunOptions {
 
 /// Runs a job live, from its checkpoint if it has one.
 pub fn run(job: &Job, options: &RunOptions, settings: &Settings) -> Result<Progress> {
-    let (state, changes) = (&options.state, changes::are_emitted(job, options.until)?);
-    ensure!(!state.to_string_lossy().contains("://"), UsageError("--state must be a local folder".into()));
-    std::fs::create_dir_all(state.join("checkpoint"))
-        .with_context(|| format!("cannot make the state folder {}", state.display()))?;
-    let _lock =
-        Lock::take(&state.join("lock")).with_context(|| format!("cannot use the state in {}", state.display()))?;
-    clear(&state.join(WORK))?;
-    let outcome = execute(job, settings, || resume(job, options, settings, changes));
-    clear(&state.join(WORK))?;
-    match outcome {
+    let (changes, state) = (changes::are_emitted(job, options.until)?, job.location(&options.state)?);
+    // An object store has no locks. There the later run claims the state, which fences the earlier.
+    let hold = |folder: &Path| {
+        std::fs::create_dir_all(folder).with_context(|| format!("cannot make the state folder {state}"))?;
+        Lock::take(&folder.join("lock")).with_context(|| format!("cannot use the state in {state}"))
+    };
+    let _lock = state.local().map(hold).transpose()?;
+    let work = Scratch::beside(&state, WORK)?;
+    match execute(job, settings, || resume(job, options, settings, (&state, work.path()), changes)) {
         Err(error) if error.is::<Interrupted>() => Ok(Progress::default()),
         other => other,
     }
-}
-
-pub(super) fn clear(folder: &Path) -> Result<()> {
-    if folder.exists() {
-        std::fs::remove_dir_all(folder).with_context(|| format!("cannot remove {}", folder.display()))?;
-    }
-    Ok(())
 }
 
 fn sink_ids(job: &Job, changes: bool) -> BTreeMap<String, u64> {
@@ -84,17 +77,24 @@ fn check_fit(stored: &BTreeMap<String, u64>, planned: &BTreeMap<String, u64>) ->
     Ok(())
 }
 
-fn resume(job: &Job, options: &RunOptions, settings: &Settings, changes: bool) -> Result<Progress> {
-    let (state, work) = (&options.state, options.state.join(WORK));
-    let unusable = || format!("cannot resume from {}", state.display());
-    let objects = LocalFileSystem::new_with_prefix(state.join("checkpoint"))?.with_fsync(true);
-    let checkpoints = Checkpoints::open(Arc::new(objects)).with_context(unusable)?;
+fn resume(
+    job: &Job,
+    options: &RunOptions,
+    settings: &Settings,
+    (state, work): (&Location, &Path),
+    changes: bool,
+) -> Result<Progress> {
+    let unusable = || format!("cannot resume from {state}");
+    let objects = state.join("checkpoint")?.rooted();
+    let mut checkpoints = Checkpoints::open(objects, storage::runtime().handle().clone()).with_context(unusable)?;
     let (stored, sink_ids) = (checkpoints.job::<JobRecord>().with_context(unusable)?, sink_ids(job, changes));
+    // Before the claim, so that a run that is refused stops no other.
+    stored.iter().try_for_each(|stored| check_fit(&stored.sinks, &sink_ids)).with_context(unusable)?;
+    let epoch = checkpoints.claim().with_context(unusable)?;
     if let Some(stored) = &stored {
-        stored.sealed.iter().try_for_each(Sealed::show)?;
-        check_fit(&stored.sinks, &sink_ids).with_context(unusable)?;
+        stored.sealed.iter().try_for_each(|sealed| sealed.recover(&job.location(&sealed.folder)?))?;
         if stored.finished {
-            let note = format!("nothing to do: the job in {} has already read its input to the end", state.display());
+            let note = format!("nothing to do: the job in {state} has already read its input to the end");
             return Ok(Progress { finished: true, notes: vec![note], ..Progress::default() });
         }
     }
@@ -104,14 +104,14 @@ fn resume(job: &Job, options: &RunOptions, settings: &Settings, changes: bool) -
     let writer = stored.as_ref().map_or_else(|| uuid::Uuid::new_v4().as_u64_pair().1, |stored| stored.writer);
     let abandoned = Arc::default();
     let setup = Setup {
-        writer,
+        writer: Writer { job: writer, epoch },
         host: &*settings.host,
         budget: &budget,
-        scratch: &work,
+        scratch: work,
         signals: &signals,
         abandoned: &abandoned,
     };
-    let (outputs, mut outlets) = setup.open(job, &state.join(rejects::FOLDER))?;
+    let (outputs, mut outlets) = setup.open(job, state)?;
     let mut intakes = Vec::new();
     for plan in &job.sources {
         let record = stored.as_ref().and_then(|stored| stored.tables.get(&plan.name));
@@ -130,8 +130,7 @@ fn resume(job: &Job, options: &RunOptions, settings: &Settings, changes: bool) -
     let mut driver =
         Driver { settings, signals, step_rows: budget.step_rows, until: options.until, intakes, executor, outputs };
 
-    let journal =
-        Journal::new(Location::parse(&state.to_string_lossy(), &Default::default())?.join(journal::FOLDER)?.rooted());
+    let journal = Journal::new(state.join(journal::FOLDER)?.rooted());
     let checkpointed = stored.as_ref().map(|stored| stored.commit);
     let commit = journal.last(checkpointed.unwrap_or(0)).with_context(unusable)?;
     ensure!(stored.is_some() || commit == 0, "{}: it has a journal, but its checkpoint is missing", unusable());
@@ -158,11 +157,11 @@ fn resume(job: &Job, options: &RunOptions, settings: &Settings, changes: bool) -
     );
     if stored.is_none() {
         // Pins the starting offsets, and the name of the files that a crash would leave.
-        committer.take(&mut driver)?;
+        committer.take(&mut driver, false)?;
         committer.complete()?;
     }
     driver.drive(Some(&mut committer))?;
-    committer.take(&mut driver)?;
+    committer.take(&mut driver, true)?;
     committer.complete()?;
     Ok(driver.progress())
 }

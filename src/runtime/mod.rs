@@ -18,6 +18,7 @@ mod recovery;
 mod rejects;
 mod replay;
 mod replay_folder;
+mod scratch;
 mod setup;
 mod threads;
 mod watermarks;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use arrow::array::RecordBatch;
 use rayon::prelude::*;
-use samestream_connectors::sink::{Messages, Sealed, Sink};
+use samestream_connectors::sink::{Messages, Occasion, Seal, Sink};
 
 use super::journal::Step;
 use super::publisher::{Parcel, Publisher};
@@ -75,9 +75,15 @@ impl Outputs {
         self.publisher.as_mut().map_or(Ok(()), |publisher| publisher.push(Parcel { messages, step, settled }))
     }
 
-    /// Ends the output that a checkpoint covers. `finished` says that none will follow.
-    pub fn seal(&mut self, finished: bool) -> Result<Vec<Sealed>> {
-        let sealed = self.sinks.par_iter_mut().map(|output| output.sink.seal(finished)).collect::<Result<Vec<_>>>()?;
-        Ok(sealed.into_iter().flatten().chain(self.rejected.sink.seal(false)?).collect())
+    pub fn want_checkpoint(&self, now_ms: i64) -> bool {
+        self.sinks.iter().chain([&self.rejected]).any(|output| output.sink.wants_checkpoint(now_ms))
+    }
+
+    /// Ends the output that a checkpoint covers.
+    pub fn seal(&mut self, occasion: Occasion) -> Result<Vec<Seal>> {
+        let sealed = self.sinks.par_iter_mut().map(|output| output.sink.seal(occasion)).collect::<Result<Vec<_>>>()?;
+        // With no rows set aside, there is no need for an empty file.
+        let occasion = Occasion { finished: false, ..occasion };
+        Ok(sealed.into_iter().flatten().chain(self.rejected.sink.seal(occasion)?).collect())
     }
 }

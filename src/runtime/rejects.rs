@@ -1,22 +1,32 @@
 //! Rows that are set aside, as the lines of `_rejected/`.
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use anyhow::Result;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use samestream_connectors::encode_rows;
+use samestream_connectors::files::Format;
+use samestream_connectors::sink::{FileLayout, FileSink, Writer};
 use samestream_connectors::source::Records;
+use samestream_connectors::storage::Location;
 
 use crate::graph::ORIGIN;
 
 pub const FOLDER: &str = "_rejected";
 
-pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     Arc::new(Schema::new(
         ["table", "position", "reason", "payload"].map(|name| Field::new(name, DataType::Utf8, true)).to_vec(),
     ))
 });
+
+/// In `parent`, which is `--state` or `--out`. Someone may be waiting to see these rows.
+pub fn sink(parent: &Location, writer: Writer) -> Result<FileSink> {
+    let layout = FileLayout { rollover: Duration::from_mins(1), ..FileLayout::new(Format::Json) };
+    FileSink::open(parent.join(FOLDER)?, layout, &SCHEMA, writer, 0)
+}
 
 pub struct Reject {
     table: String,

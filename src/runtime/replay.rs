@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use samestream_connectors::files::{self, Format};
 use samestream_connectors::options::likely;
-use samestream_connectors::sink::{FileSink, Print, Sealed};
+use samestream_connectors::sink::{FileLayout, FileSink, Occasion, Print, Seal, Sink, SinkKind, Writer};
 use samestream_connectors::source::{Opening, Signals, Source, SourceKind};
+use samestream_connectors::storage::is_url;
 
 use super::budget::Budget;
 use super::driver::{Driver, Until};
@@ -17,11 +18,12 @@ use super::intake::Intake;
 use super::outputs::{Output, Outputs};
 use super::replay_folder::ReplayFolder;
 use super::{Progress, Settings, UsageError, execute, rejects};
-use crate::graph::{Job, SourcePlan};
+use crate::graph::{Job, SinkPlan, SourcePlan};
 
 pub struct ReplayOptions {
     /// Tables, and the file, folder or glob to read each from.
     pub inputs: Vec<(String, PathBuf)>,
+    /// A path or URL.
     pub out: PathBuf,
     pub format: Format,
     pub overwrite: bool,
@@ -29,7 +31,6 @@ pub struct ReplayOptions {
 
 /// Replays a job over files. It writes only under `out`, never to a declared sink.
 pub fn replay<'a>(job: &'a Job, options: &ReplayOptions, settings: &Settings) -> Result<Progress> {
-    ensure!(!options.out.to_string_lossy().contains("://"), UsageError("--out must be a local folder".into()));
     let names = || job.sources.iter().map(|source| source.name.as_str());
     if let Some((table, _)) =
         options.inputs.iter().find(|(table, _)| !names().any(|name| name.eq_ignore_ascii_case(table)))
@@ -51,23 +52,20 @@ pub fn replay<'a>(job: &'a Job, options: &ReplayOptions, settings: &Settings) ->
         };
         let intakes = job.sources.iter().map(intake).try_collect()?;
 
-        let folder = ReplayFolder::claim(&options.out, options.overwrite)?;
-        let files = |name: &str, format, schema: &arrow::datatypes::SchemaRef| {
-            FileSink::open(&folder.join(name), format, schema.clone(), 0, budget.sink_bytes)
+        let out = job.location(&options.out)?;
+        let folder = ReplayFolder::claim(&out, options.overwrite)?;
+        let writer = Writer { job: folder.writer, epoch: 0 };
+        let open_sink = |plan: &SinkPlan| -> Result<Box<dyn Sink>> {
+            let layout = match &plan.target {
+                None => return Ok(Box::new(Print::default())),
+                Some((SinkKind::Files(_), declared)) => FileLayout::of(declared, options.format, &plan.partition_by)?,
+                Some(_) => FileLayout::new(options.format),
+            };
+            Ok(Box::new(FileSink::open(out.join(&plan.name)?, layout, &plan.schema, writer, budget.sink_bytes)?))
         };
-        let mut sinks = Vec::new();
-        for sink in &job.sinks {
-            sinks.push(Output::new(
-                &sink.name,
-                if sink.target.is_some() {
-                    Box::new(files(&sink.name, options.format, &sink.schema)?)
-                } else {
-                    Box::new(Print::default())
-                },
-            ));
-        }
-        let outputs = Outputs::new(sinks, Box::new(files(rejects::FOLDER, Format::Json, &rejects::SCHEMA)?));
-        let executor = Executor::start(job, &budget.resources(folder.work(), false)?)?;
+        let sinks = job.sinks.iter().map(|plan| open_sink(plan).map(|sink| Output::new(&plan.name, sink)));
+        let outputs = Outputs::new(sinks.try_collect()?, Box::new(rejects::sink(&out, writer)?));
+        let executor = Executor::start(job, &budget.resources(folder.scratch.path().join("db"), false)?)?;
         let mut driver = Driver {
             settings,
             signals: signals.clone(),
@@ -79,13 +77,14 @@ pub fn replay<'a>(job: &'a Job, options: &ReplayOptions, settings: &Settings) ->
         };
         driver.drive(None)?;
         ensure!(driver.executor.finished, "stopped before the end, so {} holds no results", options.out.display());
-        let sealed = driver.outputs.seal(true)?;
-        sealed.iter().try_for_each(Sealed::make_durable)?;
-        sealed.iter().try_for_each(Sealed::show)?;
+        let mut seals = driver.outputs.seal(Occasion { now_ms: 0, stopping: true, finished: true })?;
+        seals.iter_mut().try_for_each(Seal::make_durable)?;
+        folder.check_claim()?;
+        seals.iter().try_for_each(Seal::show)?;
         let progress = driver.progress();
         // The database must close before its folder is removed.
         drop(driver);
-        folder.finish(!sealed.is_empty())?;
+        folder.finish(!seals.is_empty())?;
         Ok(progress)
     })
 }
@@ -108,7 +107,7 @@ fn open_source(plan: &SourcePlan, options: &ReplayOptions, opening: &Opening) ->
     };
     let inside = place(&path).zip(options.out.canonicalize().ok()).is_some_and(|(input, out)| input.starts_with(out));
     ensure!(
-        !inside,
+        !(inside || (is_url(&path.to_string_lossy()) && path.starts_with(&options.out))),
         UsageError(format!("its input {} is inside --out, whose contents a replay replaces", path.display()))
     );
     files::open(&path, &plan.request, opening)

@@ -1,97 +1,120 @@
 //! The folder that a replay writes, and the rules that keep it from harming anything else.
 
-use std::fs::File;
 use std::io::Write;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use futures::TryStreamExt;
+use itertools::Itertools;
+use object_store::path::Path as ObjectPath;
+use object_store::{ObjectStore, ObjectStoreExt};
 use samestream_connectors::sink::is_result_file;
+use samestream_connectors::storage::{Location, block_on};
 
-use super::live::clear;
 use super::lock::Lock;
+use super::scratch::Scratch;
 
-/// Says that a replay made the folder. It is also the lock.
+/// Says which replay made the folder. On a disk it is also the lock.
 const MARKER: &str = "_REPLAY";
-const MARKER_TEXT: &str = "samestream-replay 1\n";
 const SUCCESS: &str = "_SUCCESS";
 const WORK: &str = "_work";
 
 pub struct ReplayFolder {
-    path: PathBuf,
-    _lock: Lock,
+    location: Location,
+    /// Marks the files as this replay's.
+    pub writer: u64,
+    /// For state that does not fit in memory.
+    pub scratch: Scratch,
+    _lock: Option<Lock>,
+}
+
+fn marker_text(writer: u64) -> String {
+    format!("samestream-replay 1 {writer:016x}\n")
 }
 
 impl ReplayFolder {
     /// Takes an empty folder, one with an unfinished replay, or with `overwrite` a finished one.
-    pub fn claim(path: &Path, overwrite: bool) -> Result<Self> {
+    pub fn claim(location: &Location, overwrite: bool) -> Result<Self> {
         let claim = || {
-            std::fs::create_dir_all(path)?;
-            let is_ours = path.join(MARKER).exists();
+            let (marker, success) = (location.join(MARKER)?, location.join(SUCCESS)?);
+            let top = block_on(location.store.list_with_delimiter(Some(&location.path)))?;
+            let has = |file: &Location| top.objects.iter().any(|object| object.location == file.path);
+            // Consoles mark an empty folder with an object of its name.
+            let is_empty = top.objects.iter().all(|object| object.location == location.path);
             ensure!(
-                is_ours || path.read_dir()?.next().is_none(),
+                has(&marker) || (is_empty && top.common_prefixes.is_empty()),
                 "it holds files that no replay wrote; choose an empty --out"
             );
-            let mut marker = Lock::take(&path.join(MARKER))?;
+            location.local().map(std::fs::create_dir_all).transpose()?;
+            let mut lock = marker.local().map(Lock::take).transpose()?;
             ensure!(
-                overwrite || !path.join(SUCCESS).exists(),
+                overwrite || !success.exists()?,
                 "it holds the results of an earlier replay; pass --overwrite to replace them"
             );
             // Listed first, so that a refusal leaves everything as it was.
-            let old = if is_ours { old_results(path)? } else { Vec::new() };
-            for file in [path.join(SUCCESS)].iter().filter(|success| success.exists()).chain(&old) {
-                if file.is_dir() { std::fs::remove_dir(file) } else { std::fs::remove_file(file) }?;
+            let (old, writer) = (old_results(location, &top.common_prefixes)?, uuid::Uuid::new_v4().as_u64_pair().1);
+            match &mut lock {
+                Some(Lock { file }) => file.set_len(0).and_then(|()| file.write_all(marker_text(writer).as_bytes()))?,
+                None => drop(block_on(marker.store.put(&marker.path, marker_text(writer).into()))?),
             }
-            clear(&path.join(WORK))?;
-            marker.file.set_len(0)?;
-            marker.file.write_all(MARKER_TEXT.as_bytes())?;
-            Ok(Self { path: path.to_owned(), _lock: marker })
+            location.remove([success.path])?;
+            location.remove(old.iter().cloned())?;
+            remove_emptied_folders(location, &old);
+            Ok(Self { location: location.clone(), writer, scratch: Scratch::beside(location, WORK)?, _lock: lock })
         };
-        claim().with_context(|| format!("cannot replay into {}", path.display()))
+        claim().with_context(|| format!("cannot replay into {location}"))
     }
 
-    pub fn join(&self, name: &str) -> PathBuf {
-        self.path.join(name)
-    }
-
-    /// For state that does not fit in memory.
-    pub fn work(&self) -> PathBuf {
-        self.join(WORK)
+    /// An object store has no locks, so there the later of two replays wins.
+    pub fn check_claim(&self) -> Result<()> {
+        let Location { store, path, .. } = self.location.join(MARKER)?;
+        let text = block_on(async { store.get(&path).await?.bytes().await })?;
+        ensure!(text == marker_text(self.writer), "another replay has taken over {}", self.location);
+        Ok(())
     }
 
     /// Marks the results as whole. A job that only printed leaves no folder behind.
-    pub fn finish(&self, has_files: bool) -> Result<()> {
-        clear(&self.work())?;
-        let finished = match has_files || self.path.read_dir()?.count() > 1 {
-            true => File::create(self.join(SUCCESS)).map(drop),
-            false => std::fs::remove_file(self.join(MARKER)).map(|()| drop(std::fs::remove_dir(&self.path))),
-        };
-        finished.with_context(|| format!("cannot write to {}", self.path.display()))
-    }
-}
-
-impl Drop for ReplayFolder {
-    fn drop(&mut self) {
-        if let Err(error) = clear(&self.work()) {
-            tracing::warn!("{error:#}");
-        }
-    }
-}
-
-/// Each sink's files and then its folder. Other files that lie beside those folders are left alone.
-fn old_results(path: &Path) -> Result<Vec<PathBuf>> {
-    let mut old = Vec::new();
-    for entry in path.read_dir()? {
-        let entry = entry?;
-        if !entry.file_type()?.is_dir() || entry.file_name() == WORK {
-            continue;
-        }
-        let files = entry.path().read_dir()?.map(|file| Ok(file?.path())).collect::<Result<Vec<_>>>()?;
-        if files.iter().any(|file| is_result_file(file)) {
-            if let Some(foreign) = files.iter().find(|file| !is_result_file(file)) {
-                anyhow::bail!("no replay wrote {}, which lies among the results; move it away", foreign.display());
+    pub fn finish(self, has_files: bool) -> Result<()> {
+        let Self { location, scratch, _lock, .. } = self;
+        drop(scratch);
+        let finish = || {
+            let top = block_on(location.store.list_with_delimiter(Some(&location.path)))?;
+            if has_files || top.objects.len() + top.common_prefixes.len() > 1 {
+                return anyhow::Ok(block_on(location.store.put(&location.join(SUCCESS)?.path, "".into())).map(drop)?);
             }
-            old.extend(files.into_iter().chain([entry.path()]));
+            location.remove([location.join(MARKER)?.path])?;
+            let _ = location.local().map(std::fs::remove_dir);
+            Ok(())
+        };
+        finish().with_context(|| format!("cannot write to {location}"))
+    }
+}
+
+/// The files in each sink's folder. Other files that lie beside those folders are left alone.
+fn old_results(location: &Location, folders: &[ObjectPath]) -> Result<Vec<ObjectPath>> {
+    let mut old = Vec::new();
+    for folder in folders.iter().filter(|folder| folder.filename() != Some(WORK)) {
+        let files: Vec<_> = block_on(location.store.list(Some(folder)).map_ok(|object| object.location).try_collect())?;
+        let is_result = |file: &ObjectPath| file.filename().is_some_and(is_result_file);
+        if files.iter().any(is_result) {
+            if let Some(foreign) = files.iter().find(|file| !is_result(file)) {
+                let name = below(location, foreign);
+                anyhow::bail!("no replay wrote {location}/{name}, which lies among the results; move it away");
+            }
+            old.extend(files);
         }
     }
     Ok(old)
+}
+
+fn below<'a>(location: &Location, file: &'a ObjectPath) -> &'a str {
+    file.as_ref()[location.path.as_ref().len()..].trim_start_matches('/')
+}
+
+fn remove_emptied_folders(location: &Location, files: &[ObjectPath]) {
+    let Some(root) = location.local() else { return };
+    let folders = files.iter().flat_map(|file| std::path::Path::new(below(location, file)).ancestors().skip(1));
+    for folder in folders.filter(|folder| !folder.as_os_str().is_empty()).unique().sorted().rev() {
+        // One that holds something else stays.
+        let _ = std::fs::remove_dir(root.join(folder));
+    }
 }

@@ -4,21 +4,24 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::{Context, Result};
-use samestream_connectors::files::Format;
-use samestream_connectors::sink::{Blackhole, FileSink, Print, Publish, Publishing, Sink, SinkKind};
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+use samestream_connectors::sink::{
+    Blackhole, FileLayout, FileSink, Print, Publish, Publishing, Sink, SinkKind, Writer,
+};
 use samestream_connectors::source::Signals;
+use samestream_connectors::storage::Location;
 
 use super::budget::Budget;
 use super::host::Host;
 use super::outlet::Outlet;
 use super::outputs::{Output, Outputs};
-use super::rejects;
+use super::{UsageError, rejects};
 use crate::graph::{Job, SinkPlan};
 
 pub struct Setup<'a> {
     /// Marks files and transactions as this job's.
-    pub writer: u64,
+    pub writer: Writer,
     pub host: &'a dyn Host,
     pub budget: &'a Budget,
     pub scratch: &'a Path,
@@ -30,33 +33,38 @@ type Opened = (Box<dyn Sink>, Option<Box<dyn Publish>>);
 
 impl Setup<'_> {
     /// Also returns the other halves of the sinks that publish.
-    pub fn open(&self, job: &Job, rejected: &Path) -> Result<(Outputs, Vec<Outlet>)> {
+    pub fn open(&self, job: &Job, state: &Location) -> Result<(Outputs, Vec<Outlet>)> {
+        check_folders(job)?;
         let (mut sinks, mut outlets) = (Vec::new(), Vec::new());
         for (place, plan) in job.sinks.iter().enumerate() {
-            let (sink, publish) = self.open_sink(plan).with_context(|| format!("sink `{}`", plan.name))?;
+            let (sink, publish) = self.open_sink(job, plan).with_context(|| format!("sink `{}`", plan.name))?;
             sinks.push(Output::new(&plan.name, sink));
             outlets.extend(publish.map(|publish| Outlet::new(plan.name.clone(), place, publish)));
         }
-        let rejected = FileSink::open(rejected, Format::Json, rejects::SCHEMA.clone(), self.writer, 0)?;
+        let rejected = rejects::sink(state, self.writer)?;
         Ok((Outputs::new(sinks, Box::new(rejected)), outlets))
     }
 
-    fn open_sink(&self, plan: &SinkPlan) -> Result<Opened> {
+    fn open_sink(&self, job: &Job, plan: &SinkPlan) -> Result<Opened> {
         let Some((kind, options)) = &plan.target else { return Ok((Box::new(Print::default()), None)) };
         let Self { writer, scratch, signals, abandoned, .. } = *self;
         let (schema, memory_bytes) = (&plan.schema, self.budget.sink_bytes);
-        let publishing =
-            Publishing { options, schema, key: &plan.key, writer, memory_bytes, scratch, signals, abandoned };
+        let publishing = Publishing {
+            options,
+            schema,
+            key: &plan.key,
+            writer: writer.job,
+            memory_bytes,
+            scratch,
+            signals,
+            abandoned,
+        };
         Ok(match kind {
             SinkKind::Files(format) => {
-                let files = FileSink::open(
-                    Path::new(&options.required("path")?),
-                    *format,
-                    schema.clone(),
-                    writer,
-                    memory_bytes,
-                )?;
-                (Box::new(files.create_folder()?), None)
+                let layout = FileLayout::of(options, *format, &plan.partition_by)?;
+                let files =
+                    FileSink::open(job.location(options.required("path")?)?, layout, schema, writer, memory_bytes)?;
+                (Box::new(files.probed()?), None)
             }
             SinkKind::Kafka | SinkKind::UpsertKafka | SinkKind::Redis => {
                 (publishing.packer(*kind)?, Some(self.host.connect(*kind, &publishing)?))
@@ -65,4 +73,18 @@ impl Setup<'_> {
             SinkKind::Print => (Box::new(Print::default()), None),
         })
     }
+}
+
+/// Two sinks in one folder would give their files the same names.
+fn check_folders(job: &Job) -> Result<()> {
+    let mut folders = Vec::new();
+    for plan in &job.sinks {
+        let Some((SinkKind::Files(_), options)) = &plan.target else { continue };
+        let Location { store, path, .. } = job.location(options.required("path")?)?;
+        folders.push((&plan.name, (store.to_string(), path)));
+    }
+    for [(first, folder), (second, other)] in folders.iter().array_combinations() {
+        ensure!(folder != other, UsageError(format!("the sinks `{first}` and `{second}` need a 'path' each")));
+    }
+    Ok(())
 }

@@ -63,7 +63,8 @@ impl Job {
             match planner.plan(&statements) {
                 Ok(sources) => {
                     let Graph { nodes, waits, .. } = planner.graph;
-                    Ok(Self { script: planner.script, sources, nodes, sinks: planner.sinks, waits })
+                    let variables = planner.catalog.variables;
+                    Ok(Self { script: planner.script, variables, sources, nodes, sinks: planner.sinks, waits })
                 }
                 Err(problem) => Err(planner.script.locate(problem)),
             }

@@ -1,5 +1,6 @@
 //! From a query and what is declared of its sink to a [`SinkPlan`].
 
+use std::iter::zip;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
@@ -18,11 +19,12 @@ use crate::graph::SinkPlan;
 #[derive(Clone, Default)]
 pub struct Arrangement {
     key: Vec<Ident>,
+    partition_by: Vec<Ident>,
 }
 
 impl Arrangement {
     pub fn of(definition: &TableDefinition) -> Self {
-        Self { key: definition.primary_key.clone() }
+        Self { key: definition.primary_key.clone(), partition_by: definition.partition_by.clone() }
     }
 }
 
@@ -59,7 +61,13 @@ impl Planner {
             self.graph.nodes[node].schema.field(column).clone().with_name(field.name())
         };
         let schema = Arc::new(Schema::new(written.fields().iter().zip(&columns).map(field).collect_vec()));
-        self.sinks.push(SinkPlan { name: name.to_owned(), target, node, columns, schema, weight, key });
+        let partition_by = places(&arrangement.partition_by, &schema)?;
+        for ((kind, _), (name, &column)) in
+            target.iter().cartesian_product(zip(&arrangement.partition_by, &partition_by))
+        {
+            kind.check_partitioning(&schema, &partition_by, column).map_err(|why| Problem::at(name.span.start, why))?;
+        }
+        self.sinks.push(SinkPlan { name: name.to_owned(), target, node, columns, schema, weight, key, partition_by });
         Ok(())
     }
 }

@@ -1,19 +1,21 @@
 //! Incremental checkpoints of the store, in an object store.
 //!
 //! A checkpoint exists once its manifest does. Only the newest is kept: sinks have committed up to
-//! it, so resuming from an older one would repeat results.
+//! it, so resuming from an older one would repeat results. A manifest is only ever created, under
+//! the next number, so of two processes on one state the one that falls behind fails.
 
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
 use object_store::path::Path as ObjectPath;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::manifest::{Manifest, StoredFile};
@@ -26,14 +28,15 @@ const TAKEN_OVER: &str = "another process is running on this state";
 
 pub struct Checkpoints {
     objects: Arc<dyn ObjectStore>,
-    runtime: tokio::runtime::Runtime,
+    runtime: Handle,
+    author: String,
     newest: Option<Manifest>,
 }
 
 impl Checkpoints {
-    pub fn open(objects: Arc<dyn ObjectStore>) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let mut checkpoints = Self { objects, runtime, newest: None };
+    /// `runtime` is where the store's other requests run, since they share its connections.
+    pub fn open(objects: Arc<dyn ObjectStore>, runtime: Handle) -> Result<Self> {
+        let mut checkpoints = Self { objects, runtime, author: uuid::Uuid::new_v4().to_string(), newest: None };
         checkpoints.newest = checkpoints.runtime.block_on(checkpoints.read_newest())?;
         Ok(checkpoints)
     }
@@ -42,6 +45,15 @@ impl Checkpoints {
     pub fn job<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         let job = self.newest.as_ref().map(|manifest| T::deserialize(&manifest.job));
         job.transpose().context("the checkpoint's record of the job is unreadable")
+    }
+
+    /// Stores the newest checkpoint again, so that an earlier run that still lives can store none.
+    /// Returns a number above that of every earlier claim. New state is claimed by its first checkpoint.
+    pub fn claim(&mut self) -> Result<u64> {
+        let Some(newest) = self.newest.clone() else { return Ok(0) };
+        let sequence = newest.sequence + 1;
+        self.replace_newest(Manifest { sequence, author: self.author.clone(), ..newest })?;
+        Ok(sequence)
     }
 
     /// Puts the newest checkpoint's database into an empty `folder`.
@@ -60,7 +72,8 @@ impl Checkpoints {
     /// bytes were uploaded.
     pub fn write(&mut self, store: Option<Frozen>, scratch: &Path, job: &impl Serialize) -> Result<u64> {
         let sequence = self.newest.as_ref().map_or(0, |manifest| manifest.sequence + 1);
-        let mut manifest = Manifest { sequence, files: Vec::new(), job: serde_json::to_value(job)? };
+        let mut manifest =
+            Manifest { sequence, author: self.author.clone(), files: Vec::new(), job: serde_json::to_value(job)? };
         let mut uploaded_bytes = 0;
         if let Some(store) = store {
             store.snapshot(scratch).context("cannot take a snapshot of the state database")?;
@@ -78,12 +91,17 @@ impl Checkpoints {
             }
             std::fs::remove_dir_all(scratch)?;
         }
+        self.replace_newest(manifest)?;
+        Ok(uploaded_bytes)
+    }
+
+    fn replace_newest(&mut self, manifest: Manifest) -> Result<()> {
         self.runtime.block_on(self.publish(&manifest))?;
         if let Err(error) = self.runtime.block_on(self.clean_up(&manifest)) {
             tracing::warn!("old checkpoints are left for now: {error:#}");
         }
         self.newest = Some(manifest);
-        Ok(uploaded_bytes)
+        Ok(())
     }
 
     /// Table files never change, and the database was restored from or saved as `newest`, so
@@ -149,10 +167,15 @@ impl Checkpoints {
 
     async fn publish(&self, manifest: &Manifest) -> Result<()> {
         let path = ObjectPath::from(format!("{MANIFESTS}/{:010}-manifest", manifest.sequence));
-        match self.objects.put_opts(&path, manifest.encode()?.into(), PutMode::Create.into()).await {
-            Err(object_store::Error::AlreadyExists { .. }) => bail!(TAKEN_OVER),
-            other => other?,
-        };
+        let bytes = manifest.encode()?;
+        match self.objects.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await {
+            // A request that was retried can meet its own first attempt.
+            Err(object_store::Error::AlreadyExists { .. }) => {
+                let found = async { self.objects.get(&path).await?.bytes().await };
+                ensure!(found.await.is_ok_and(|found| found == bytes), TAKEN_OVER);
+            }
+            other => drop(other?),
+        }
         // The name is also free once a successor has gone further and cleaned up.
         ensure!(self.list(MANIFESTS).await?.last().is_some_and(|(_, newest)| *newest == path), TAKEN_OVER);
         Ok(())

@@ -9,9 +9,11 @@ const KIND: &str = "checkpoint";
 /// Covers the manifest, the job's record in it, and every key and value in the store.
 const VERSION: u32 = 1;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Manifest {
     pub sequence: u64,
+    /// Drawn by each run, so that no two write the same manifest.
+    pub author: String,
     pub files: Vec<StoredFile>,
     pub job: serde_json::Value,
 }

@@ -46,7 +46,6 @@ impl Server {
     }
 
     /// `arguments` for the binary, and the `--var`s that reach this server.
-    #[allow(dead_code)]
     pub fn with(&self, arguments: &str) -> String {
         let variables = self.variables.0.iter().map(|(name, value)| format!("--var {name}={value}")).join(" ");
         format!("{arguments} {variables}")

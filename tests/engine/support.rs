@@ -260,6 +260,11 @@ impl Process {
         self.ends_with(0)
     }
 
+    /// Waits for its end.
+    pub fn has_succeeded(mut self) -> bool {
+        self.child.wait().unwrap().success()
+    }
+
     /// Ends its standard input, and waits.
     #[track_caller]
     pub fn exits(mut self, code: i32) -> Output {

@@ -62,6 +62,7 @@ pub fn layout(input: &mut Input, request: &Request) -> Result<Layout> {
 enum Kind {
     Text,
     Boolean,
+    Number,
     /// A number with a decimal comma.
     Comma,
     /// Written as JSON.
@@ -96,6 +97,7 @@ impl Decoder {
                 DataType::Utf8View => Kind::Text,
                 DataType::Boolean => Kind::Boolean,
                 number if comma && number.is_numeric() => Kind::Comma,
+                number if number.is_numeric() => Kind::Number,
                 nested if nested.is_nested() => Kind::Nested,
                 _ => Kind::Other,
             };
@@ -141,6 +143,7 @@ impl Decoder {
 
     #[inline]
     fn read_cell(&self, column: &mut Column, kind: Kind, cell: Cell, scratch: &mut Vec<u8>) -> Result<(), Problem> {
+        let is_quoted = matches!(cell, Cell::Quoted(_));
         let text = match cell {
             Cell::Plain(text) if self.is_padded => text.trim_ascii(),
             Cell::Plain(text) => text,
@@ -151,6 +154,7 @@ impl Decoder {
             }
         };
         let (text, is_null) = match kind {
+            Kind::Text if is_quoted => return column.push(&Scalar::Text(text.into())),
             Kind::Text => (text, self.null.is_none() && text.is_empty()),
             _ => (text.trim_ascii(), means_null(text.trim_ascii())),
         };
@@ -160,6 +164,10 @@ impl Decoder {
         }
         match kind {
             Kind::Text | Kind::Other => column.push(&Scalar::Text(text.into())),
+            Kind::Number => column.push(&Scalar::Text(text.into())).map_err(|failure| match text.contains(&b',') {
+                true => problem(format!("{}; for a decimal comma set 'csv.decimal-separator'", failure.message)),
+                false => failure,
+            }),
             Kind::Boolean => {
                 let is = |words: [&[u8]; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
                 let word: &[u8] = match (is([b"1", b"t", b"y", b"yes"]), is([b"0", b"f", b"n", b"no"])) {

@@ -34,21 +34,26 @@ pub(crate) const MONITOR_INTERVAL: &str = "source.monitor-interval";
 const FILES_AT_ONCE: usize = 64;
 
 /// Of result files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Format {
+    Csv,
     Json,
     Parquet,
 }
 
 impl Format {
-    pub const NAMES: [(&str, Self); 2] = [("json", Self::Json), ("parquet", Self::Parquet)];
+    pub const NAMES: [(&str, Self); 3] = [("csv", Self::Csv), ("json", Self::Json), ("parquet", Self::Parquet)];
 
     pub fn of(options: &Options) -> Result<Option<Self>, OptionError> {
         options.choice("format", &Self::NAMES)
     }
 
     pub fn extension(self) -> &'static str {
-        if self == Self::Json { "jsonl" } else { "parquet" }
+        match self {
+            Self::Csv => "csv",
+            Self::Json => "jsonl",
+            Self::Parquet => "parquet",
+        }
     }
 }
 

@@ -21,6 +21,7 @@ use crate::layout;
 impl Table {
     pub fn sample(&mut self, file: &Listed, format: InputFormat, bytes: usize) -> Result<()> {
         let InputFormat::Records(codec) = format else { return self.sample_parquet(file) };
+        ensure!(matches!(codec, Codec::Json | Codec::Csv), "columns can be inferred only from CSV, JSON and Parquet");
         let mut input = layout::text(file.stream()?, &self.options, false)?;
         input.fill(bytes)?;
         ensure!(
@@ -28,11 +29,7 @@ impl Table {
                 .map_or_else(|error| error.error_len().is_none(), |text| !text.contains('\0')),
             "its text is not UTF-8: name its encoding, as in --option encoding=latin1"
         );
-        match codec {
-            Codec::Json => self.sample_json(&mut input)?,
-            Codec::Csv => self.sample_csv(&input)?,
-            _ => anyhow::bail!("columns can be inferred only from CSV, JSON and Parquet"),
-        }
+        if codec == Codec::Json { self.sample_json(&mut input) } else { self.sample_csv(&input) }?;
         ensure!(self.columns.len() <= MOST_COLUMNS, "it has over {MOST_COLUMNS} columns");
         Ok(())
     }

@@ -1,25 +1,21 @@
 //! What every sink looks like to the driver.
 
-mod file;
+mod files;
 mod kafka;
 mod latest;
 mod net;
-mod parquet;
 mod print;
 mod publish;
 mod redis;
 mod text;
 
-use std::path::PathBuf;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use serde::{Deserialize, Serialize};
 
 use crate::files::Format;
 use crate::options::{OptionError, Options, likely};
-pub use file::{FileSink, is_result_file};
+pub use files::{FileLayout, FileSink, Seal, Sealed, Writer, is_result_file};
 pub use latest::{KeyValueStore, Latest};
 pub use print::Print;
 pub use publish::{Marker, Message, Messages, Packed, Publish, Publishing};
@@ -35,41 +31,25 @@ pub trait Sink: Send {
         Packed::default()
     }
 
-    /// Ends the output that a checkpoint covers. `last` says that none will follow.
-    fn seal(&mut self, _last: bool) -> Result<Option<Sealed>> {
+    /// Whether it has results to show at a checkpoint, though no rows have come since the last.
+    fn wants_checkpoint(&self, _now_ms: i64) -> bool {
+        false
+    }
+
+    /// Ends the output that a checkpoint covers.
+    fn seal(&mut self, _: Occasion) -> Result<Option<Seal>> {
         Ok(None)
     }
 }
 
-/// A finished file under a hidden name. It is made durable before the checkpoint that names it, and
-/// shown after, again on recovery if need be.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Sealed {
-    hidden: PathBuf,
-    shown: PathBuf,
-}
-
-impl Sealed {
-    pub fn make_durable(&self) -> Result<()> {
-        std::fs::File::open(&self.hidden)
-            .and_then(|file| file.sync_all())
-            .with_context(|| format!("cannot write {}", self.hidden.display()))?;
-        self.sync_folder()
-    }
-
-    /// A file that is no longer hidden was shown before, and may have been moved on since.
-    pub fn show(&self) -> Result<()> {
-        match std::fs::rename(&self.hidden, &self.shown) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-            renamed => renamed
-                .with_context(|| format!("cannot commit {}", self.shown.display()))
-                .and_then(|()| self.sync_folder()),
-        }
-    }
-
-    fn sync_folder(&self) -> Result<()> {
-        Ok(self.shown.parent().map_or(Ok(()), |folder| std::fs::File::open(folder)?.sync_all())?)
-    }
+/// Of a checkpoint.
+#[derive(Clone, Copy)]
+pub struct Occasion {
+    pub now_ms: i64,
+    /// It is the run's last, so every result must be shown.
+    pub stopping: bool,
+    /// No later run will have rows either.
+    pub finished: bool,
 }
 
 pub struct Blackhole;
@@ -106,7 +86,7 @@ impl SinkKind {
         let kind = options.choice("connector", &kinds)?.unwrap_or(files);
         let owned = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
         let (own, required): (Vec<String>, &[&str]) = match kind {
-            Self::Files(_) => (owned(&["path", "format"]), &["path"]),
+            Self::Files(_) => (owned(files::OPTIONS), &["path"]),
             Self::Kafka | Self::UpsertKafka => (kafka::option_names(options, kind.is_keyed())?, kafka::REQUIRED),
             Self::Redis => (owned(redis::OPTIONS), &["url"]),
             Self::Print | Self::Blackhole => (Vec::new(), &[]),
@@ -120,6 +100,14 @@ impl SinkKind {
     /// Whether it keeps each key's last row.
     pub fn is_keyed(self) -> bool {
         matches!(self, Self::UpsertKafka | Self::Redis)
+    }
+
+    /// Why `column`, one of `by`, cannot be in its `PARTITIONED BY`, if it cannot.
+    pub fn check_partitioning(self, schema: &Schema, by: &[usize], column: usize) -> Result<(), String> {
+        match self {
+            Self::Files(_) => files::check_partitioning(schema, by, column),
+            _ => Err("only a filesystem sink can be PARTITIONED BY".into()),
+        }
     }
 
     /// Checks the options that name columns.

@@ -52,6 +52,7 @@ pub struct TableDefinition<'a> {
     pub columns: Vec<ColumnDefinition<'a>>,
     pub watermark: Option<(Ident, Tokens<'a>)>,
     pub primary_key: Vec<Ident>,
+    pub partition_by: Vec<Ident>,
     pub options: Vec<(Ident, String)>,
 }
 
@@ -224,6 +225,7 @@ impl<'a> StatementParser<'a, '_> {
             columns: Vec::new(),
             watermark: None,
             primary_key: Vec::new(),
+            partition_by: Vec::new(),
             options: Vec::new(),
         };
         if self.parser.peek_token() == Token::LParen {
@@ -231,6 +233,9 @@ impl<'a> StatementParser<'a, '_> {
         }
         if self.words("COMMENT") {
             self.quoted()?;
+        }
+        if self.words("PARTITIONED BY") {
+            table.partition_by = self.parser.parse_parenthesized_column_list(IsOptional::Mandatory, false)?;
         }
         if !self.words("WITH") {
             return Err(self.wrong("expected WITH ('connector' = '…')"));

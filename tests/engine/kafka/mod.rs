@@ -27,7 +27,8 @@ fn job(topic: &Topic, options: &str, query: &str) -> Folder {
            'connector' = 'kafka', 'topic' = '{}', 'properties.bootstrap.servers' = '{}',
            'format' = 'json', 'timestamp-unit' = 'ms' {options}
          );
-         CREATE TABLE result WITH ('connector' = 'filesystem', 'path' = 'result', 'format' = 'parquet') AS {query}",
+         CREATE TABLE result WITH ('connector' = 'filesystem', 'path' = 'result', 'sink.rolling-policy.rollover-interval' = '0s')
+         AS {query}",
         topic.name, topic.address
     ))
 }
@@ -156,9 +157,9 @@ fn caught_up_leaves_windows_open_and_drained_is_final() {
 fn sigterm_commits_every_result_so_far() {
     let topic = SHARED.topic("sigterm", 1);
     topic.send(0, &events(&[1, 2, 60]));
-    let folder = job(&topic, "", COUNTS);
+    let folder = job(&topic, "", &format!("{COUNTS}; {COUNTS}"));
     let mut process = folder.start("run job.sql --checkpoint-interval 1h");
-    process.runs_until("it writes", || !folder.entries("result").is_empty());
+    process.runs_until_it_prints(r#""n":2"#);
     assert_eq!(folder.rows("result"), integers::<2>(&[]));
     process.terminate().says("stopped");
     assert_eq!(folder.rows("result"), integers(&[[1, 1], [2, 2]]));

@@ -1,5 +1,10 @@
 //! Finding files, converting their types, bad rows and time zones.
 
+mod infer;
+mod object_stores;
+mod sink;
+mod variations;
+
 use std::sync::Arc;
 
 use arrow::array::{
