@@ -8,6 +8,7 @@ mod functions;
 mod joins;
 mod json;
 mod kafka;
+mod options;
 mod oracle;
 mod over;
 mod patterns;
