@@ -1,0 +1,2 @@
+-- Every bid, for files that are partitioned by day and minute.
+SELECT auction, bidder, price, ts, extra, DATE_FORMAT(ts, 'yyyy-MM-dd') AS dt, DATE_FORMAT(ts, 'HH:mm') AS hm FROM bid
