@@ -3,6 +3,8 @@
 # make build       the release binary
 # make lint        formatting, Clippy, Ruff and mypy
 # make test        lints and every test, some on a real Kafka broker
+# make fuzz        thousands of random queries, beside DuckDB; SEED=N picks others
+# make nexmark     Nexmark on a million events, beside DuckDB and from Kafka
 # make bench       replay, beside DuckDB and Polars
 # make bench-live  throughput beside Flink, then recovery from crashes
 #
@@ -16,6 +18,7 @@ VENV := $(CACHE)/venv/bin
 FLINK_VENV := $(CACHE)/venv-flink/bin
 EXAMPLE_PORT := 19492
 WORKLOADS := risk
+SEED := 1000
 # Only the command line sets these: a broker named in the environment may be one in production.
 NAME := card_fraud
 KAFKA :=
@@ -28,7 +31,7 @@ export ROCKSDB_LIB_DIR := $(CACHE)/rocksdb-11.8.1/lib
 # Expanded late: only after setup is it known whether that library is static.
 CARGO = env $(shell test -e "$(ROCKSDB_LIB_DIR)/librocksdb.a" && echo ROCKSDB_STATIC=1) cargo
 
-.PHONY: demo example build lint test bench bench-live setup-build setup-lint setup-python setup-kafka setup-s3 setup-redis setup-flink
+.PHONY: demo example build lint test fuzz nexmark bench bench-live setup-build setup-lint setup-python setup-kafka setup-s3 setup-redis setup-flink
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -52,11 +55,21 @@ lint: setup-build setup-lint setup-python
 test: lint setup-kafka setup-s3 setup-redis
 	$(CARGO) test --workspace --locked
 	"$(VENV)/python" tests/cases/check.py --bin "$(DEV)"
+	"$(VENV)/python" tests/fuzz/fuzz.py --bin "$(DEV)"
 	"$(TARGET)/debug/examples/embedding" | diff examples/embedding/expected.jsonl -
 	"$(VENV)/pytest" -q tests/connectors --bin="$(DEV)"
 	trap 'scripts/kafka stop $(EXAMPLE_PORT)' EXIT; trap 'exit 1' HUP INT TERM; \
 	address=$$(scripts/kafka start $(EXAMPLE_PORT)) && \
 	"$(VENV)/python" examples/run.py --bin "$(DEV)" --kafka "$$address"
+
+fuzz: build setup-python
+	"$(VENV)/python" tests/fuzz/fuzz.py --bin "$(RELEASE)" --seed $(SEED) --jobs 2000
+	"$(VENV)/python" tests/fuzz/fuzz.py --bin "$(RELEASE)" --seed $(SEED) --jobs 100 --rows 30000
+
+nexmark: build setup-python setup-kafka
+	trap 'scripts/kafka stop $(EXAMPLE_PORT)' EXIT; trap 'exit 1' HUP INT TERM; \
+	address=$$(scripts/kafka start $(EXAMPLE_PORT)) && \
+	PYTHONPATH=bench "$(VENV)/python" -m nexmark --bin "$(RELEASE)" --events 1000000 --kafka "$$address"
 
 bench: build setup-python
 	"$(VENV)/python" bench/replay.py $(WORKLOADS) --bin "$(RELEASE)"
