@@ -27,6 +27,7 @@ use super::functions::windows::{WINDOW_COLUMNS, WindowTables};
 use super::functions::{self, Scalars};
 use super::joins::{WrittenJoins, check_key_types};
 use super::scalar::{Compiler, DEEPEST_EXPRESSION};
+use super::syntax::fetch::FetchAsLimit;
 use super::syntax::qualify::PlainQualify;
 use super::syntax::shadowed::ShadowedKeys;
 use super::syntax::spelling::Spellings;
@@ -151,6 +152,7 @@ impl Catalog {
         let mut query = self.parse(spellings.apply(&written), |parser| Ok(parser.parse_query()?))?;
         let _ = VisitMut::visit(&mut query, &mut GroupWindows);
         let _ = VisitMut::visit(&mut query, &mut PlainQualify);
+        let _ = VisitMut::visit(&mut query, &mut FetchAsLimit);
         let _ = VisitMut::visit(&mut query, &mut Unnests);
         VisitMut::visit(&mut query, &mut WrittenJoins).break_value().map_or(Ok(()), Err)?;
         let mut aliases = BTreeMap::new();

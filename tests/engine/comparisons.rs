@@ -42,6 +42,7 @@ fn orders_and_nested_keys_know_one_zero_and_one_nan() {
     assert_eq!(answers("SELECT ARRAY_AGG(id ORDER BY v) AS a FROM floats"), json!([[6, 1, 2, 3, 4, 5]]));
     assert_eq!(answers("SELECT ARG_MIN(id, v) AS a FROM floats"), json!([1]));
     assert_eq!(answers("SELECT COUNT(*) AS a FROM floats GROUP BY ARRAY[v] ORDER BY a"), json!([1, 2, 3]));
+    assert_eq!(answers("SELECT COUNT(DISTINCT ARRAY[v]) AS a FROM floats"), json!([3]));
 }
 
 #[test]
@@ -53,4 +54,10 @@ fn null_is_the_least_value_unless_the_order_says_otherwise() {
 #[test]
 fn an_order_can_name_a_column_that_an_alias_hides() {
     assert_eq!(answers("SELECT -t.a AS a FROM (SELECT id AS a FROM floats) t ORDER BY t.a LIMIT 2"), json!([-1, -2]));
+}
+
+#[test]
+fn fetch_is_a_limit() {
+    assert_eq!(answers("SELECT id AS a FROM floats ORDER BY id OFFSET 1 ROW FETCH NEXT 2 ROWS ONLY"), json!([2, 3]));
+    assert_eq!(answers("SELECT id AS a FROM floats ORDER BY id FETCH FIRST ROW ONLY"), json!([1]));
 }

@@ -3,7 +3,7 @@
 use arrow::datatypes::{Field, Schema};
 use datafusion_common::DFSchema;
 use datafusion_expr::expr::Sort;
-use datafusion_expr::{AggregateUDF, Expr, LogicalPlan, lit, when};
+use datafusion_expr::{AggregateUDF, Expr, ExprSchemable, LogicalPlan, lit, when};
 use datafusion_functions_nested::expr_fn::make_array;
 use itertools::Itertools;
 use samestream_operators::aggregate::{Call, Function, Order, Pick, Rank};
@@ -69,11 +69,15 @@ impl Written {
     }
 
     pub fn bind(&self, input: &Stream, schema: &DFSchema, outputs: &mut Outputs) -> Result<Call> {
-        let arguments = self
-            .arguments
-            .iter()
-            .map(|value| Ok(outputs.add(&self.label, input.bind(value, schema)?)))
-            .collect::<Result<_>>()?;
+        // Accumulators merge the two zeros themselves, but cannot look inside an array or a row.
+        let counts_values = matches!(self.function, Function::ApproxCountDistinct | Function::Mode)
+            || (self.function == Function::Count && self.distinct);
+        let mut arguments = Vec::new();
+        for value in &self.arguments {
+            let is_opaque = counts_values && value.get_type(schema)?.is_nested();
+            let value = if is_opaque { comparable(value.clone(), schema)? } else { value.clone() };
+            arguments.push(outputs.add(&self.label, input.bind(&value, schema)?));
+        }
         Ok(Call { function: self.function, distinct: self.distinct, arguments, label: self.label.clone() })
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod calls;
 pub mod exclusion;
+pub mod fetch;
 pub mod joins;
 pub mod operators;
 pub mod patterns;
