@@ -13,16 +13,29 @@ use num_traits::{Float, Zero};
 
 /// The column with one zero and one NaN, however deep its floats are nested.
 pub fn comparable(column: &ArrayRef) -> Result<ArrayRef> {
-    fn plain<T: ArrowPrimitiveType<Native: Float>>(column: &ArrayRef) -> ArrayRef {
-        let one = |value: T::Native| if value.is_nan() { Float::nan() } else { value + Zero::zero() };
+    merged::<true>(column)
+}
+
+/// The column with one NaN. For ties, which must order rows that differ only in a zero's sign.
+pub fn with_one_nan(column: &ArrayRef) -> Result<ArrayRef> {
+    merged::<false>(column)
+}
+
+fn merged<const ZEROS: bool>(column: &ArrayRef) -> Result<ArrayRef> {
+    fn plain<T: ArrowPrimitiveType<Native: Float>, const ZEROS: bool>(column: &ArrayRef) -> ArrayRef {
+        let one = |value: T::Native| match value.is_nan() {
+            true => Float::nan(),
+            false if ZEROS => value + Zero::zero(),
+            false => value,
+        };
         Arc::new(column.as_primitive::<T>().unary::<_, T>(one))
     }
     Ok(match column.data_type() {
-        DataType::Float32 => plain::<Float32Type>(column),
-        DataType::Float64 => plain::<Float64Type>(column),
+        DataType::Float32 => plain::<Float32Type, ZEROS>(column),
+        DataType::Float64 => plain::<Float64Type, ZEROS>(column),
         nested if has_float_leaf(nested) => {
             let data = column.to_data();
-            let children = data.child_data().iter().map(|child| comparable(&make_array(child.clone())));
+            let children = data.child_data().iter().map(|child| merged::<ZEROS>(&make_array(child.clone())));
             let children = children.map_ok(|child| child.to_data()).try_collect()?;
             make_array(data.into_builder().child_data(children).build()?)
         }

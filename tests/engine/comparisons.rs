@@ -61,3 +61,18 @@ fn fetch_is_a_limit() {
     assert_eq!(answers("SELECT id AS a FROM floats ORDER BY id OFFSET 1 ROW FETCH NEXT 2 ROWS ONLY"), json!([2, 3]));
     assert_eq!(answers("SELECT id AS a FROM floats ORDER BY id FETCH FIRST ROW ONLY"), json!([1]));
 }
+
+#[test]
+fn rows_that_differ_only_in_the_sign_of_their_key_have_an_order() {
+    let folder = Folder::with_job(&format!(
+        "{FLOATS} SELECT CAST(given AS STRING) AS a FROM events
+         QUALIFY ROW_NUMBER() OVER (PARTITION BY given ORDER BY ts) = 1"
+    ));
+    for zeros in [[0.0, -0.0], [-0.0, 0.0]] {
+        folder.write(
+            "events.jsonl",
+            zeros.map(|zero| json!({"given": zero, "ts": "2025-01-01 00:00:00"})).iter().join("\n"),
+        );
+        assert_eq!(folder.succeeds("replay job.sql").printed(), [json!({"a": "-0.0"})]);
+    }
+}

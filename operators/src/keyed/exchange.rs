@@ -11,6 +11,7 @@ use samestream_state::{KEY_GROUPS, group_of, hash_key, row_words};
 
 use super::Side;
 use crate::BATCH_ROWS;
+use crate::floats::with_one_nan;
 use crate::packed::{Packer, TIME_WORD};
 use crate::time::Times;
 
@@ -111,9 +112,9 @@ impl Parcel {
     pub fn ties(&self, side: &Side) -> Result<&Rows> {
         let encode = || {
             let field = |&(column, options)| SortField::new_with_options(side.input.data_type(column).clone(), options);
-            let columns: Vec<_> =
-                side.input.ties.iter().map(|&(column, _)| self.batch.column(column).clone()).collect();
-            RowConverter::new(side.input.ties.iter().map(field).collect())?.convert_columns(&columns)
+            let columns = side.input.ties.iter().map(|&(column, _)| with_one_nan(self.batch.column(column)));
+            let columns = columns.collect::<Result<Vec<_>>>()?;
+            anyhow::Ok(RowConverter::new(side.input.ties.iter().map(field).collect())?.convert_columns(&columns)?)
         };
         let rows = self.ties.get_or_init(|| encode().map_err(|error| error.to_string()));
         rows.as_ref().map_err(|error| anyhow::anyhow!("cannot order rows of the same instant: {error}"))

@@ -22,8 +22,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_common::DFSchema;
+use datafusion_common::float_semantics::has_float_leaf;
 use datafusion_expr::{Distinct, Expr, LogicalPlan, TableScan};
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
@@ -103,6 +105,13 @@ struct Stream {
 }
 
 impl Stream {
+    /// The ties in which rows of one key and instant can differ. A float key can, in the sign of a zero.
+    fn ties_within(&self, keys: &[usize], rows: &Schema) -> Vec<(usize, SortOptions)> {
+        let is_fixed =
+            |tie| Some(tie) == self.time || (keys.contains(&tie) && !has_float_leaf(rows.field(tie).data_type()));
+        self.ties.iter().filter(|&&tie| !is_fixed(tie)).map(|&tie| (tie, SortOptions::default())).collect()
+    }
+
     fn bind(&self, expression: &Expr, schema: &DFSchema) -> Result<Expr> {
         bind_with(expression.clone(), |used| {
             Ok(self.columns[schema.index_of_column(used)?].expect("the column was asked for"))

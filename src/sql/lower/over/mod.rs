@@ -164,11 +164,7 @@ impl Lowering<'_> {
         let results: Vec<_> =
             calls.iter().map(|(call, _)| calls::result_field(call, &input).map(Arc::new)).try_collect()?;
         let schema = Arc::new(Schema::new([&input.fields()[..], &results].concat()));
-        let settled = stream
-            .ties
-            .iter()
-            .filter(|&&tie| Some(tie) != time && !keys.contains(&tie))
-            .map(|&tie| (tie, SortOptions::default()));
+        let settled = stream.ties_within(&keys, &input);
         let ties = order.as_ref().map(|order| order.iter().copied().chain(settled).collect_vec()).unwrap_or_default();
         let peers = order.iter().flatten().map(|(place, _)| *place).collect_vec();
         let pace = if timing == Timing::InTime { Pace::InTime { ttl } } else { Pace::Whole };

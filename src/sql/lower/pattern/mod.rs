@@ -79,8 +79,7 @@ impl Lowering<'_> {
             });
         }
         let order = order.into_iter().zip(further.iter().map(|sort| SortOptions::new(!sort.asc, sort.nulls_first)));
-        let settled = input.ties.iter().filter(|&&tie| Some(tie) != input.time && !keys.contains(&tie));
-        let ties = order.chain(settled.map(|&tie| (tie, SortOptions::default()))).collect();
+        let ties = order.chain(input.ties_within(&keys, &rows)).collect();
         let mut pattern = Pattern {
             input: KeyedInput { schema: rows, time: input.time, keys, ties },
             variables,
