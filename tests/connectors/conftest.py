@@ -1,5 +1,7 @@
 """Fixtures: one of each server for the whole run, and a folder for each test's job."""
 
+import fcntl
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,14 @@ from servers import S3, Kafka, Redis
 
 def pytest_addoption(parser):
     parser.addoption("--bin", type=Path, required=True, help="the samestream binary")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def alone():
+    """The servers' ports are fixed, so two runs on one machine take turns."""
+    with open(Path(tempfile.gettempdir(), "samestream-connector-tests.lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def serving(server):

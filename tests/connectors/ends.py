@@ -9,7 +9,7 @@ from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
 from confluent_kafka.serialization import SerializationContext
 from pyarrow.fs import FileSelector
 
-from job import in_file, json_lines
+from job import in_file, json_lines, out_files
 from serialisers import avro_record, confluent_avro, confluent_protobuf, message_class
 from servers import unique
 
@@ -98,7 +98,7 @@ class Folder:
 
     def __init__(self, fixture):
         self.job, self.path = fixture("job"), unique("folder")
-        self.options = in_file(self.path, "json")
+        self.options = out_files(self.path)
 
     def rows(self):
         return self.job.lines(self.path)
@@ -107,7 +107,7 @@ class Folder:
 class WatchedFolder(Folder):
     def __init__(self, fixture):
         super().__init__(fixture)
-        self.options |= WATCHED
+        self.options = in_file(self.options["path"], "json") | WATCHED
 
     def send(self, rows):
         self.job.write(f"{self.path}/{unique('part')}.jsonl", "\n".join(map(json_record, rows)))
@@ -118,7 +118,7 @@ class Bucket:
 
     def __init__(self, fixture):
         self.files, self.path, self.peers = fixture("s3").files, unique("test/prefix"), [fixture("s3")]
-        self.options = in_file(f"s3://{self.path}", "json")
+        self.options = out_files(f"s3://{self.path}")
         fixture("job").environment |= fixture("s3").variables
 
     def rows(self):
@@ -130,7 +130,7 @@ class Bucket:
 class WatchedBucket(Bucket):
     def __init__(self, fixture):
         super().__init__(fixture)
-        self.options |= WATCHED
+        self.options = in_file(self.options["path"], "json") | WATCHED
 
     def send(self, rows):
         with self.files.open_output_stream(f"{self.path}/{unique('part')}.jsonl") as file:

@@ -18,6 +18,10 @@ def in_file(path, format, **options):
     return {"connector": "filesystem", "path": path, "format": format, **own}
 
 
+def out_files(path):
+    return in_file(path, "json") | {"sink.rolling-policy.rollover-interval": "0s"}
+
+
 def json_lines(texts):
     return [json.loads(line) for text in texts for line in text.splitlines()]
 
@@ -46,7 +50,7 @@ class Job:
         self.write("job.sql", ";\n".join(statements))
 
     def reads(self, columns, options, query="SELECT * FROM t"):
-        self.define(table("t", columns, options), f"{table('result', '', in_file('result', 'json'))} AS {query}")
+        self.define(table("t", columns, options), f"{table('result', '', out_files('result'))} AS {query}")
         return self
 
     def command(self, *arguments, status=0):

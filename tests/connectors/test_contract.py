@@ -15,7 +15,7 @@ ROUTES = [
     (ends.Debezium, ends.UpsertKafka),
     (ends.UpsertKafka, ends.RedisHashes),
     (ends.WatchedFolder, ends.ProtobufKafka),
-    (ends.WatchedBucket, ends.Folder),
+    (ends.WatchedBucket, ends.Bucket),
 ]
 # Longer than the two seconds after which a question to Kafka is given up.
 STALL_SECONDS = 2.2
