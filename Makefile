@@ -56,6 +56,7 @@ test: lint setup-kafka setup-s3 setup-redis
 	$(CARGO) test --workspace --locked
 	"$(VENV)/python" tests/cases/check.py --bin "$(DEV)"
 	"$(VENV)/python" tests/fuzz/fuzz.py --bin "$(DEV)"
+	PYTHONPATH=bench "$(VENV)/python" -m nexmark --bin "$(DEV)"
 	"$(TARGET)/debug/examples/embedding" | diff examples/embedding/expected.jsonl -
 	"$(VENV)/pytest" -q tests/connectors --bin="$(DEV)"
 	trap 'scripts/kafka stop $(EXAMPLE_PORT)' EXIT; trap 'exit 1' HUP INT TERM; \

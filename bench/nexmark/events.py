@@ -36,7 +36,7 @@ def prices(rng: Rng, rows: int) -> np.ndarray:
 def recent(rng: Rng, newest: np.ndarray, among: int, hot_share: float) -> np.ndarray:
     """The hot id, or any of the last `among`, or one of the next ten, whose own event is still to come."""
     any_id = rng.integers(np.maximum(newest - among, 0), newest + 10, endpoint=True)
-    return np.where(rng.random(len(newest)) < hot_share, newest // HOT_FOR * HOT_FOR, any_id)
+    return np.asarray(np.where(rng.random(len(newest)) < hot_share, newest // HOT_FOR * HOT_FOR, any_id))
 
 
 @dataclass(frozen=True)
