@@ -3,10 +3,11 @@
 # make build       the release binary
 # make lint        formatting, Clippy, Ruff and mypy
 # make test        lints and every test, some on a real Kafka broker
+# make soak        the simulation of faults, on many more seeds
 # make fuzz        thousands of random queries, beside DuckDB; SEED=N picks others
 # make nexmark     Nexmark on a million events, beside DuckDB and from Kafka
 # make bench       replay, beside DuckDB and Polars
-# make bench-live  throughput beside Flink, then recovery from crashes
+# make bench-live  throughput beside Flink, recovery from crashes, and latency
 #
 # Each target first installs what it lacks, through scripts/setup.
 
@@ -18,6 +19,7 @@ VENV := $(CACHE)/venv/bin
 FLINK_VENV := $(CACHE)/venv-flink/bin
 EXAMPLE_PORT := 19492
 WORKLOADS := risk
+SEEDS := 0..10000
 SEED := 1000
 # Only the command line sets these: a broker named in the environment may be one in production.
 NAME := card_fraud
@@ -31,7 +33,7 @@ export ROCKSDB_LIB_DIR := $(CACHE)/rocksdb-11.8.1/lib
 # Expanded late: only after setup is it known whether that library is static.
 CARGO = env $(shell test -e "$(ROCKSDB_LIB_DIR)/librocksdb.a" && echo ROCKSDB_STATIC=1) cargo
 
-.PHONY: demo example build lint test fuzz nexmark bench bench-live setup-build setup-lint setup-python setup-kafka setup-s3 setup-redis setup-flink
+.PHONY: demo example build lint test soak fuzz nexmark bench bench-live setup-build setup-lint setup-python setup-kafka setup-s3 setup-redis setup-flink
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -63,6 +65,9 @@ test: lint setup-kafka setup-s3 setup-redis
 	address=$$(scripts/kafka start $(EXAMPLE_PORT)) && \
 	"$(VENV)/python" examples/run.py --bin "$(DEV)" --kafka "$$address"
 
+soak: setup-build
+	SEEDS=$(SEEDS) $(CARGO) test --workspace --locked --test engine simulation::after_any
+
 fuzz: build setup-python
 	"$(VENV)/python" tests/fuzz/fuzz.py --bin "$(RELEASE)" --seed $(SEED) --jobs 2000
 	"$(VENV)/python" tests/fuzz/fuzz.py --bin "$(RELEASE)" --seed $(SEED) --jobs 100 --rows 30000
@@ -79,6 +84,8 @@ bench-live: build setup-kafka setup-flink
 	"$(FLINK_VENV)/python" bench/live.py throughput $(WORKLOADS) --bin "$(RELEASE)" --peers flink-heap
 	"$(FLINK_VENV)/python" bench/live.py crash $(WORKLOADS) --bin "$(RELEASE)"
 	"$(FLINK_VENV)/python" bench/live.py crash $(WORKLOADS) --bin "$(RELEASE)" --memory 64MiB
+	"$(FLINK_VENV)/python" bench/live.py crash $(WORKLOADS) --bin "$(RELEASE)" --sink kafka
+	"$(FLINK_VENV)/python" bench/live.py latency --bin "$(RELEASE)"
 
 setup-build setup-lint setup-python setup-kafka setup-s3 setup-redis setup-flink:
 	@scripts/setup $(@:setup-%=%)

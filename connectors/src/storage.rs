@@ -3,13 +3,17 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as ObjectPath;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{BackoffConfig, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::options::Variables;
@@ -88,6 +92,23 @@ impl Cloud {
         }
         Ok(options)
     }
+
+    /// As `object_store::parse_url_opts`, which takes no rule for retries.
+    fn open(&self, url: &str, variables: &Variables, retry: RetryConfig) -> Result<Arc<dyn ObjectStore>> {
+        let options = self.options(variables)?;
+        macro_rules! build {
+            ($builder:ty) => {{
+                let known = options.iter().filter_map(|(key, value)| Some((key.to_lowercase().parse().ok()?, value)));
+                let builder = <$builder>::new().with_url(url).with_retry(retry);
+                Arc::new(known.fold(builder, |builder, (key, value)| builder.with_config(key, value)).build()?)
+            }};
+        }
+        Ok(match self.prefix {
+            "AWS_" => build!(AmazonS3Builder),
+            "GOOGLE_" => build!(GoogleCloudStorageBuilder),
+            _ => build!(MicrosoftAzureBuilder),
+        })
+    }
 }
 
 pub fn is_url(text: &str) -> bool {
@@ -108,6 +129,27 @@ pub struct Location {
 impl Location {
     /// Makes no request. Addresses and credentials come from `variables`, and are never shown.
     pub fn parse(text: &str, variables: &Variables) -> Result<Self> {
+        Self::with_retries(text, variables, RetryConfig::default())
+    }
+
+    /// For a live job, which should outlive an outage. Its requests are repeated for three minutes,
+    /// where others give up within seconds. Their signatures allow little more.
+    pub fn patient(text: &str, variables: &Variables) -> Result<Self> {
+        let (init_backoff, max_backoff) = (Duration::from_millis(250), Duration::from_secs(5));
+        let backoff = BackoffConfig { init_backoff, max_backoff, base: 3.0 };
+        Self::with_retries(
+            text,
+            variables,
+            RetryConfig { backoff, max_retries: 1000, retry_timeout: Duration::from_mins(3) },
+        )
+    }
+
+    /// A folder in a store of the caller's own.
+    pub fn within(store: Arc<dyn ObjectStore>, path: &str) -> Result<Self> {
+        Ok(Self { store, path: ObjectPath::parse(path)?, text: path.into(), is_local: false })
+    }
+
+    fn with_retries(text: &str, variables: &Variables, retry: RetryConfig) -> Result<Self> {
         let text = text.strip_prefix("file://").unwrap_or(text);
         let Some((scheme, rest)) = text.split_once("://").filter(|_| is_url(text)) else {
             return Self::on_disk(text).with_context(|| format!("cannot use the path {text}"));
@@ -123,9 +165,8 @@ impl Location {
             cloud.prefix
         );
         let open = || {
-            let url = format!("{scheme}://{bucket}").parse()?;
-            let (store, _) = object_store::parse_url_opts(&url, cloud.options(variables)?)?;
-            anyhow::Ok(Self { store: store.into(), path: ObjectPath::parse(path)?, text: text.into(), is_local: false })
+            let store = cloud.open(&format!("{scheme}://{bucket}"), variables, retry)?;
+            anyhow::Ok(Self { text: text.into(), ..Self::within(store, path)? })
         };
         open().with_context(|| format!("cannot use {text}"))
     }

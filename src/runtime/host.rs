@@ -1,10 +1,17 @@
 //! What lies outside a running job. A simulation puts its own logs and stores in their place.
 
 use anyhow::Result;
+use samestream_connectors::options::Variables;
 use samestream_connectors::sink::{Publish, Publishing, SinkKind};
 use samestream_connectors::source::{Opening, Request, Source, SourceKind};
+use samestream_connectors::storage::Location;
 
 pub trait Host: Send + Sync {
+    /// The folder of the state or of a file sink.
+    fn locate(&self, text: &str, variables: &Variables) -> Result<Location> {
+        Location::patient(text, variables)
+    }
+
     fn source(&self, kind: SourceKind, request: &Request, opening: &Opening) -> Result<Box<dyn Source>> {
         kind.open(request, opening)
     }

@@ -40,7 +40,8 @@ pub struct RunOptions {
 
 /// Runs a job live, from its checkpoint if it has one.
 pub fn run(job: &Job, options: &RunOptions, settings: &Settings) -> Result<Progress> {
-    let (changes, state) = (changes::are_emitted(job, options.until)?, job.location(&options.state)?);
+    let changes = changes::are_emitted(job, options.until)?;
+    let state = settings.host.locate(&options.state.to_string_lossy(), &job.variables)?;
     // An object store has no locks. There the later run claims the state, which fences the earlier.
     let hold = |folder: &Path| {
         std::fs::create_dir_all(folder).with_context(|| format!("cannot make the state folder {state}"))?;
@@ -92,7 +93,10 @@ fn resume(
     stored.iter().try_for_each(|stored| check_fit(&stored.sinks, &sink_ids)).with_context(unusable)?;
     let epoch = checkpoints.claim().with_context(unusable)?;
     if let Some(stored) = &stored {
-        stored.sealed.iter().try_for_each(|sealed| sealed.recover(&job.location(&sealed.folder)?))?;
+        stored
+            .sealed
+            .iter()
+            .try_for_each(|sealed| sealed.recover(&settings.host.locate(&sealed.folder, &job.variables)?))?;
         if stored.finished {
             let note = format!("nothing to do: the job in {state} has already read its input to the end");
             return Ok(Progress { finished: true, notes: vec![note], ..Progress::default() });

@@ -34,10 +34,10 @@ type Opened = (Box<dyn Sink>, Option<Box<dyn Publish>>);
 impl Setup<'_> {
     /// Also returns the other halves of the sinks that publish.
     pub fn open(&self, job: &Job, state: &Location) -> Result<(Outputs, Vec<Outlet>)> {
-        check_folders(job)?;
+        check_folders(job, self.host)?;
         let (mut sinks, mut outlets) = (Vec::new(), Vec::new());
         for (place, plan) in job.sinks.iter().enumerate() {
-            let (sink, publish) = self.open_sink(job, plan).with_context(|| format!("sink `{}`", plan.name))?;
+            let (sink, publish) = self.open_sink(job, plan, state).with_context(|| format!("sink `{}`", plan.name))?;
             sinks.push(Output::new(&plan.name, sink));
             outlets.extend(publish.map(|publish| Outlet::new(plan.name.clone(), place, publish)));
         }
@@ -45,7 +45,7 @@ impl Setup<'_> {
         Ok((Outputs::new(sinks, Box::new(rejected)), outlets))
     }
 
-    fn open_sink(&self, job: &Job, plan: &SinkPlan) -> Result<Opened> {
+    fn open_sink(&self, job: &Job, plan: &SinkPlan, state: &Location) -> Result<Opened> {
         let Some((kind, options)) = &plan.target else { return Ok((Box::new(Print::default()), None)) };
         let Self { writer, scratch, signals, abandoned, .. } = *self;
         let (schema, memory_bytes) = (&plan.schema, self.budget.sink_bytes);
@@ -54,6 +54,7 @@ impl Setup<'_> {
             schema,
             key: &plan.key,
             writer: writer.job,
+            epoch: state.local().is_none().then_some(writer.epoch),
             memory_bytes,
             scratch,
             signals,
@@ -62,8 +63,8 @@ impl Setup<'_> {
         Ok(match kind {
             SinkKind::Files(format) => {
                 let layout = FileLayout::of(options, *format, &plan.partition_by)?;
-                let files =
-                    FileSink::open(job.location(options.required("path")?)?, layout, schema, writer, memory_bytes)?;
+                let folder = self.host.locate(&options.required("path")?, &job.variables)?;
+                let files = FileSink::open(folder, layout, schema, writer, memory_bytes)?;
                 (Box::new(files.probed()?), None)
             }
             SinkKind::Kafka | SinkKind::UpsertKafka | SinkKind::Redis => {
@@ -76,11 +77,11 @@ impl Setup<'_> {
 }
 
 /// Two sinks in one folder would give their files the same names.
-fn check_folders(job: &Job) -> Result<()> {
+fn check_folders(job: &Job, host: &dyn Host) -> Result<()> {
     let mut folders = Vec::new();
     for plan in &job.sinks {
         let Some((SinkKind::Files(_), options)) = &plan.target else { continue };
-        let Location { store, path, .. } = job.location(options.required("path")?)?;
+        let Location { store, path, .. } = host.locate(&options.required("path")?, &job.variables)?;
         folders.push((&plan.name, (store.to_string(), path)));
     }
     for [(first, folder), (second, other)] in folders.iter().array_combinations() {

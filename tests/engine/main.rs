@@ -13,6 +13,7 @@ mod oracle;
 mod over;
 mod patterns;
 mod s3;
+mod simulation;
 mod sinks;
 mod state;
 mod support;

@@ -14,26 +14,36 @@ use samestream_connectors::storage::{Location, block_on};
 use crate::support::Folder;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/s3");
-const PORT: &str = "19792";
 
 /// Stops the server once its input closes, which happens however the tests end.
 const KEEPER: &str = r#""$0" stop "$1" && "$0" start "$1" && read -r _; "$0" stop "$1""#;
 
 /// Tests share it, so each keeps to a prefix of its own.
-pub static S3: LazyLock<Server> = LazyLock::new(Server::start);
+pub static S3: LazyLock<Server> = LazyLock::new(|| Server::start("19792"));
 
 pub struct Server {
     /// The loopback endpoint and static credentials.
     pub variables: Variables,
+    port: &'static str,
     _keeper: Child,
 }
 
 impl Server {
-    fn start() -> Self {
+    /// For the one test that pauses it.
+    pub fn private() -> Self {
+        Self::start("19794")
+    }
+
+    pub fn command(&self, command: &str) {
+        let output = Command::new(SCRIPT).args([command, self.port]).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    fn start(port: &'static str) -> Self {
         let mut keeper = Command::new("flock")
             .arg("--close")
-            .arg(std::env::temp_dir().join(format!("samestream-tests-{PORT}.lock")))
-            .args(["sh", "-c", KEEPER, SCRIPT, PORT])
+            .arg(std::env::temp_dir().join(format!("samestream-tests-{port}.lock")))
+            .args(["sh", "-c", KEEPER, SCRIPT, port])
             // Out of reach of Ctrl-C, so that it lives to clean up.
             .process_group(0)
             .stdin(Stdio::piped())
@@ -42,7 +52,11 @@ impl Server {
             .unwrap();
         let line = BufReader::new(keeper.stdout.take().unwrap()).lines().next().expect("no S3 server started").unwrap();
         let pairs = line.split(' ').filter_map(|pair| pair.split_once('='));
-        Self { variables: Variables(pairs.map(|(name, value)| (name.into(), value.into())).collect()), _keeper: keeper }
+        Self {
+            variables: Variables(pairs.map(|(name, value)| (name.into(), value.into())).collect()),
+            port,
+            _keeper: keeper,
+        }
     }
 
     /// `arguments` for the binary, and the `--var`s that reach this server.

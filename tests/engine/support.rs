@@ -17,6 +17,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
+const BINARY: &str = env!("CARGO_BIN_EXE_samestream");
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -193,9 +194,18 @@ impl Folder {
     }
 
     pub fn start_with<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Process {
+        self.spawn(Command::new(BINARY).args(arguments))
+    }
+
+    /// A write past that size fails.
+    pub fn start_with_files_up_to(&self, kilobytes: usize, arguments: &str) -> Process {
+        let script = format!(r#"trap '' XFSZ; ulimit -f {kilobytes}; exec "$0" "$@""#);
+        self.spawn(Command::new("bash").args(["-c", &script, BINARY]).args(arguments.split(' ')))
+    }
+
+    fn spawn(&self, command: &mut Command) -> Process {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        let child = Command::new(env!("CARGO_BIN_EXE_samestream"))
-            .args(arguments)
+        let child = command
             .current_dir(self.0.path())
             .stdin(Stdio::piped())
             .stdout(stdout.reopen().unwrap())
@@ -253,10 +263,14 @@ impl Process {
         self.runs_until(&format!("it prints `{words}`"), || text_of(&printed).contains(words));
     }
 
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
     #[track_caller]
     pub fn terminate(self) -> Output {
-        let signal = format!("kill -TERM {}", self.child.id());
-        assert!(Command::new("sh").args(["-c", &signal]).status().unwrap().success());
+        self.signal("TERM");
         self.ends_with(0)
     }
 

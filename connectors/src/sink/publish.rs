@@ -98,6 +98,8 @@ pub struct Publishing<'a> {
     pub key: &'a [usize],
     /// Tells this job from others.
     pub writer: u64,
+    /// Greater for each later run. Absent if a lock on the state keeps other runs away.
+    pub epoch: Option<u64>,
     /// For messages on their way.
     pub memory_bytes: usize,
     /// A folder for those that do not fit.
@@ -197,6 +199,7 @@ impl Sink for Packer {
 }
 
 /// Waits for a peer that is slow or down.
+#[derive(Clone)]
 pub(super) struct Patience {
     sink: String,
     peer: &'static str,

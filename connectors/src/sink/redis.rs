@@ -78,6 +78,13 @@ pub struct Redis {
     connection: Option<Connection>,
     patience: Patience,
     ttl_ms: Option<u64>,
+    fence: Option<Fence>,
+}
+
+/// A key that holds the epoch of the job's latest run, so that an earlier one cannot write over it.
+struct Fence {
+    key: String,
+    epoch: u64,
 }
 
 fn connect(client: &Client) -> RedisResult<Connection> {
@@ -106,31 +113,44 @@ impl Redis {
             connection: None,
             patience: publishing.patience("Redis"),
             ttl_ms: options.duration("ttl")?.map(|ttl| ttl.as_millis() as u64).filter(|&ttl| ttl > 0),
+            fence: publishing
+                .epoch
+                .map(|epoch| Fence { key: format!("samestream:{}-{:016x}", options.table, publishing.writer), epoch }),
         };
-        redis.request(&redis::cmd("PING").get_packed_command(), 1)?;
+        redis.write(&[])?;
         Ok(redis)
     }
 
-    /// The commands do the same if repeated, so they are until the server has answered them all.
-    fn request(&mut self, commands: &[u8], count: usize) -> Result<()> {
-        self.patience.until(|| {
-            let outcome =
-                self.connection.take().map_or_else(|| connect(&self.client), Ok).and_then(|mut connection| {
-                    Value::Array(connection.req_packed_commands(commands, 0, count)?).extract_error()?;
-                    Ok(connection)
-                });
-            match outcome {
-                Ok(connection) => {
-                    self.connection = Some(connection);
-                    Ok(Ok(()))
-                }
-                Err(error) if error.is_io_error() || error.code().is_some_and(|code| PASSING.contains(&code)) => {
-                    std::thread::sleep(RETRY_PAUSE);
-                    Ok(Err(error.to_string()))
-                }
-                Err(error) if error.is_cluster_error() => bail!("Redis Cluster is not supported: {error}"),
-                Err(error) => bail!("Redis refused: {error}"),
+    /// `None` if a later run has begun. One that does so meanwhile makes the server drop the transaction.
+    fn attempt(&mut self, transaction: &[u8], count: usize) -> RedisResult<Option<Value>> {
+        let mut connection = self.connection.take().map_or_else(|| connect(&self.client), Ok)?;
+        if let Some(Fence { key, epoch }) = &self.fence {
+            let (latest,): (Option<u64>,) =
+                redis::pipe().cmd("WATCH").arg(key).ignore().get(key).query(&mut connection)?;
+            if latest > Some(*epoch) {
+                return Ok(None);
             }
+        }
+        let mut answers = connection.req_packed_commands(transaction, 0, count)?;
+        let outcome = answers.pop().unwrap_or(Value::Nil);
+        Value::Array(answers).extract_error()?;
+        let outcome = outcome.extract_error()?;
+        self.connection = Some(connection);
+        Ok(Some(outcome))
+    }
+
+    /// The transaction does the same if repeated, so it is until the server has carried it out.
+    fn transact(&mut self, transaction: &[u8], count: usize) -> Result<()> {
+        self.patience.clone().until(|| match self.attempt(transaction, count) {
+            Ok(None) => bail!("another process is running on this state"),
+            Ok(Some(Value::Nil)) => Ok(Err("another process is writing".into())),
+            Ok(Some(_)) => Ok(Ok(())),
+            Err(error) if error.is_io_error() || error.code().is_some_and(|code| PASSING.contains(&code)) => {
+                std::thread::sleep(RETRY_PAUSE);
+                Ok(Err(error.to_string()))
+            }
+            Err(error) if error.is_cluster_error() => bail!("Redis Cluster is not supported: {error}"),
+            Err(error) => bail!("Redis refused: {error}"),
         })
     }
 }
@@ -151,7 +171,11 @@ impl KeyValueStore for Redis {
             }
             count += 1 + usize::from(self.ttl_ms.is_some());
         }
+        if let Some(Fence { key, epoch }) = &self.fence {
+            redis::cmd("SET").arg(key).arg(epoch).write_packed_command(&mut commands);
+            count += 1;
+        }
         redis::cmd("EXEC").write_packed_command(&mut commands);
-        self.request(&commands, count)
+        self.transact(&commands, count)
     }
 }

@@ -8,10 +8,10 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
 use super::{CAUGHT_UP, DRAINED, address_of, crashing_run, events, job_on_file, job_on_topic, spread};
-use crate::kafka::broker::{Broker, SHARED, Topic};
+use crate::kafka::broker::{SHARED, Topic};
 use crate::support::{Folder, wait_until};
 
-const PARTITIONS: i32 = 3;
+pub const PARTITIONS: i32 = 3;
 const HOPS: &str = "SELECT k, window_end, COUNT(*) AS n, SUM(v) AS total
     FROM TABLE(HOP(TABLE events, DESCRIPTOR(ts), INTERVAL '10' SECOND, INTERVAL '30' SECOND))
     GROUP BY k, window_start, window_end";
@@ -23,14 +23,14 @@ struct Record {
 }
 
 /// Follows a topic's committed records.
-struct Reader {
+pub struct Reader {
     consumer: BaseConsumer,
     records: Vec<Record>,
     at_end: [bool; PARTITIONS as usize],
 }
 
 impl Reader {
-    fn new(topic: &Topic) -> Self {
+    pub fn new(topic: &Topic) -> Self {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &topic.address).set("group.id", "reader").set("enable.auto.commit", "false");
         config
@@ -44,7 +44,7 @@ impl Reader {
         Self { consumer, records: Vec::new(), at_end: Default::default() }
     }
 
-    fn count(&mut self) -> usize {
+    pub fn count(&mut self) -> usize {
         while let Some(event) = self.consumer.poll(Duration::ZERO) {
             let text = |bytes: Option<&[u8]>| bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned());
             match event {
@@ -72,7 +72,7 @@ fn committed(topic: &Topic) -> Vec<Record> {
     reader.records
 }
 
-fn values(topic: &Topic) -> Vec<Value> {
+pub fn values(topic: &Topic) -> Vec<Value> {
     committed(topic).into_iter().filter_map(|record| record.value).sorted().map(|text| text.parse().unwrap()).collect()
 }
 
@@ -82,7 +82,7 @@ fn table(topic: &Topic) -> Vec<Value> {
     latest.into_values().flatten().sorted().map(|text| text.parse().unwrap()).collect()
 }
 
-fn sink(topic: &Topic, options: &str, query: &str) -> String {
+pub fn sink(topic: &Topic, options: &str, query: &str) -> String {
     format!("CREATE TABLE result WITH ('connector' = 'kafka', {} {options}) AS {query}", address_of(topic))
 }
 
@@ -93,14 +93,14 @@ fn upsert_sink(topic: &Topic, key: &str, query: &str) -> String {
     )
 }
 
-fn replayed(folder: &Folder, events: &[String]) -> Vec<Value> {
+pub fn replayed(folder: &Folder, events: &[String]) -> Vec<Value> {
     folder.write("all.jsonl", events.join("\n"));
     folder.succeeds("replay job.sql --input events=all.jsonl --out replay --format json");
     folder.lines("replay/result")
 }
 
 #[track_caller]
-fn assert_same(found: &[Value], expected: &[Value]) {
+pub fn assert_same(found: &[Value], expected: &[Value]) {
     assert_eq!(found.iter().zip(expected).find(|(found, expected)| found != expected), None);
     assert_eq!(found.len(), expected.len());
     assert!(!found.is_empty());
@@ -218,24 +218,6 @@ fn keys_land_where_java_puts_them_and_a_huge_row_is_set_aside() {
     assert_eq!(found.sorted().collect_vec(), expected.into_iter().sorted().collect_vec());
     assert!(folder.lines("job.state/_rejected")[0]["reason"].as_str().unwrap().contains("message.max.bytes"));
     assert!(!folder.path("job.state/journal").exists());
-}
-
-#[test]
-fn a_broker_that_stalls_is_waited_for() {
-    let broker = Broker::private();
-    let output = broker.topic("stalled-out", PARTITIONS);
-    let source = "CREATE TABLE events (id BIGINT) WITH ('connector' = 'datagen', 'rows-per-second' = '1000',
-        'fields.id.kind' = 'sequence', 'fields.id.start' = '0');";
-    let folder = Folder::with_job(&(source.to_owned() + &sink(&output, "", "SELECT id FROM events")));
-    let (mut reader, mut process) = (Reader::new(&output), folder.start("run job.sql"));
-    process.runs_until("it shows something", || reader.count() > 0);
-    broker.command("pause");
-    process.runs_until_it_says("waiting for Kafka");
-    broker.command("resume");
-    process.runs_until_it_says("Kafka answers again");
-    process.terminate();
-    let ids = values(&output).iter().map(|row| row["id"].as_i64().unwrap()).sorted().collect_vec();
-    assert_eq!(ids, (0..ids.len() as i64).collect_vec());
 }
 
 #[test]

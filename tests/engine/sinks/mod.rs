@@ -1,5 +1,6 @@
 //! The sinks, on real servers, and what they hold after crashes.
 
+mod faults;
 mod kafka;
 mod redis;
 

@@ -13,13 +13,13 @@ use crate::support::{Folder, wait_until};
 type Hashes = BTreeMap<String, BTreeMap<String, String>>;
 
 /// A server of a test's own, on a socket in a folder where it also keeps its data.
-struct Redis {
+pub struct Redis {
     folder: Folder,
     running: Option<(Child, Connection)>,
 }
 
 impl Redis {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let mut redis = Self { folder: Folder::new(), running: None };
         redis.start();
         redis
@@ -54,12 +54,19 @@ impl Redis {
         redis::cmd(words[0]).arg(&words[1..]).query(&mut self.running.as_mut().unwrap().1).unwrap()
     }
 
-    fn hashes(&mut self) -> Hashes {
-        let keys: Vec<String> = self.ask(&["KEYS", "*"]);
-        keys.into_iter().map(|key| (key.clone(), self.ask(&["HGETALL", &key]))).collect()
+    pub fn refuse_writes(&mut self, refuses: bool) {
+        self.ask(&["CONFIG", "SET", "min-replicas-to-write", if refuses { "1" } else { "0" }])
     }
 
-    fn sink(&self, key: &str, options: &str, query: &str) -> String {
+    pub fn hashes(&mut self) -> Hashes {
+        let keys: Vec<String> = self.ask(&["KEYS", "*"]);
+        keys.into_iter()
+            .filter(|key| !key.starts_with("samestream:"))
+            .map(|key| (key.clone(), self.ask(&["HGETALL", &key])))
+            .collect()
+    }
+
+    pub fn sink(&self, key: &str, options: &str, query: &str) -> String {
         format!(
             "CREATE TABLE result (PRIMARY KEY ({key}) NOT ENFORCED)
              WITH ('connector' = 'redis', 'url' = 'redis+unix://{}', 'password' = 'p@ss/word' {options}) AS {query}",
@@ -75,7 +82,7 @@ impl Drop for Redis {
 }
 
 /// Of two rows with one key, the later stays.
-fn hashes_of(key: &str, rows: impl IntoIterator<Item = Value>) -> Hashes {
+pub fn hashes_of(key: &str, rows: impl IntoIterator<Item = Value>) -> Hashes {
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let fields =
         |row: &Value| row.as_object().unwrap().iter().map(|(name, value)| (name.clone(), text(value))).collect();
@@ -143,7 +150,7 @@ fn a_top_list_converges_after_crashes_of_the_job_and_of_redis() {
 #[test]
 fn a_sink_that_takes_nothing_holds_the_source_back() {
     let mut redis = Redis::new();
-    redis.ask::<()>(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
+    redis.refuse_writes(true);
     let source = "CREATE TABLE events (id BIGINT) WITH ('connector' = 'datagen', 'rows-per-second' = '100000000');";
     let folder = Folder::with_job(&(source.to_owned() + &redis.sink("id", "", "SELECT id FROM events")));
     let job =
@@ -169,7 +176,7 @@ fn a_sink_that_takes_nothing_holds_the_source_back() {
         wait_until("it reads", || read.load(order) > 0);
         std::thread::sleep(std::time::Duration::from_secs(2));
         let held_at = read.load(order);
-        redis.ask::<()>(&["CONFIG", "SET", "min-replicas-to-write", "0"]);
+        redis.refuse_writes(false);
         wait_until("it reads on", || read.load(order) > held_at);
         settings.stop.store(true, order);
         let progress = run.join().unwrap().unwrap();

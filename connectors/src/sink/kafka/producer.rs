@@ -22,6 +22,7 @@ const ATTEMPT: Duration = Duration::from_secs(1);
 const DELIVERY_PAUSE: Duration = Duration::from_micros(200);
 /// How long a topic may be unknown at the start: one that was just made takes a moment to show.
 const TOPIC_GRACE: Duration = Duration::from_secs(5);
+const FENCED: &str = "another process is running on this state, or a transaction outlasted its timeout";
 const MARKER_VERSION: &str = "samestream-marker 1";
 
 const DEFAULTS: [(&str, &str); 8] = [
@@ -128,7 +129,7 @@ impl KafkaProducer {
         }
         context.complaints.check_security()?;
         match &*context.complaints.latest.lock() {
-            Some((Code::Fatal, reason)) => bail!("Kafka has shut this run out: {reason}"),
+            Some((Code::Fatal | Code::Fenced, reason)) => bail!("{FENCED}: {reason}"),
             Some((_, reason)) => Ok(reason.clone()),
             None => Ok(otherwise.to_string()),
         }
@@ -140,7 +141,7 @@ impl KafkaProducer {
             Ok(()) => Ok(Ok(())),
             Err(KafkaError::Transaction(error)) if error.is_retriable() => Ok(Err(self.complaint(error)?)),
             Err(KafkaError::Transaction(error)) if error.code() == Code::Fenced => {
-                bail!("another process is running on this state, or a transaction outlasted its timeout: {error}")
+                bail!("{FENCED}: {error}")
             }
             Err(error) => Err(anyhow!(error).context(format!("cannot commit to the topic '{}'", self.topic))),
         })

@@ -1,0 +1,154 @@
+//! The jobs that are simulated, and the check of what their sinks hold at the end.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use futures::TryStreamExt;
+use futures::executor::block_on;
+use itertools::Itertools;
+use object_store::{ObjectStore, ObjectStoreExt};
+use samestream::{Format, Job, ReplayOptions, Settings};
+use serde_json::Value;
+
+use super::log::{DELAY_MS, Kind};
+use super::world::World;
+use crate::support::Folder;
+
+pub const TABLES: [&str; 2] = ["a", "b"];
+
+#[derive(Clone, Copy)]
+enum Connector {
+    Files,
+    Kafka,
+    UpsertKafka,
+    Redis,
+}
+
+/// Its name, connector and query.
+type Sink = (&'static str, Connector, &'static str);
+
+const FEATURES: &str = "SELECT id, k, SUM(v) OVER w AS total, COUNT(DISTINCT v) OVER w AS kinds FROM events
+    WINDOW w AS (PARTITION BY k ORDER BY ts RANGE BETWEEN INTERVAL '2' SECOND PRECEDING AND CURRENT ROW)";
+const WINDOWS: &str = "SELECT k, window_end, COUNT(*) AS n, SUM(v) AS total
+    FROM TABLE(HOP(TABLE events, DESCRIPTOR(ts), INTERVAL '1' SECOND, INTERVAL '2' SECOND))
+    GROUP BY k, window_start, window_end";
+const POSITIVE: &str = "SELECT k, SUM(v) AS total FROM events GROUP BY k HAVING SUM(v) > 0";
+const TOP: &str = "SELECT k, SUM(v) AS total FROM events GROUP BY k ORDER BY total DESC, k LIMIT 3";
+
+const MIXES: [&[Sink]; 6] = {
+    use Connector::*;
+    [
+        &[("features", Files, FEATURES)],
+        &[("features", Kafka, FEATURES)],
+        &[("top", Redis, TOP)],
+        &[("features", Kafka, FEATURES), ("windows", Kafka, WINDOWS)],
+        &[("positive", UpsertKafka, POSITIVE), ("windows", Files, WINDOWS)],
+        &[("copy", Files, "SELECT id FROM events"), ("windows", Kafka, WINDOWS), ("positive", Redis, POSITIVE)],
+    ]
+};
+
+pub struct Planned {
+    pub job: Job,
+    sinks: &'static [Sink],
+}
+
+pub static JOBS: LazyLock<[Planned; 6]> = LazyLock::new(|| MIXES.map(plan));
+
+/// No address is ever used, since the simulation is the host.
+fn plan(sinks: &'static [Sink]) -> Planned {
+    let kafka = "'topic' = 'none', 'properties.bootstrap.servers' = 'none'";
+    let table = |(name, follows_clock)| {
+        format!(
+            "CREATE TABLE {name} (id BIGINT, k STRING, v BIGINT, ts TIMESTAMP(3),
+             WATERMARK FOR ts AS ts - INTERVAL '0.{DELAY_MS}' SECOND) WITH ('connector' = 'kafka', {kafka},
+             'timestamp-unit' = 'ms', 'idle-timeout' = '600 ms', 'follow-clock' = '{follows_clock}');"
+        )
+    };
+    let sink = |(name, connector, query): &Sink| {
+        let key = "(PRIMARY KEY (k) NOT ENFORCED)";
+        let definition = match connector {
+            Connector::Files => format!(
+                "WITH ('connector' = 'filesystem', 'path' = '{name}', 'format' = 'json',
+                 'sink.rolling-policy.rollover-interval' = '2 s')"
+            ),
+            Connector::Kafka => format!("WITH ('connector' = 'kafka', {kafka})"),
+            Connector::UpsertKafka => format!("{key} WITH ('connector' = 'upsert-kafka', {kafka})"),
+            Connector::Redis => format!("{key} WITH ('connector' = 'redis', 'url' = 'none')"),
+        };
+        format!("CREATE TABLE {name} {definition} AS {query};")
+    };
+    let tables = TABLES.into_iter().zip([false, true]).map(table).join("\n");
+    let sql = format!(
+        "{tables} CREATE VIEW events AS SELECT * FROM a UNION ALL SELECT * FROM b; {}",
+        sinks.iter().map(sink).join("\n")
+    );
+    Planned { job: Job::plan("job.sql", &sql, Default::default()).unwrap(), sinks }
+}
+
+/// With values as text, which is all that Redis has.
+type Row = BTreeMap<String, String>;
+
+fn row_of(object: &Value) -> Row {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    object.as_object().unwrap().iter().map(|(name, value)| (name.clone(), text(value))).collect()
+}
+
+fn json_row(bytes: &[u8]) -> Row {
+    row_of(&serde_json::from_slice(bytes).unwrap())
+}
+
+fn hash_row(command: &[u8]) -> Row {
+    let words: Vec<String> = redis::from_redis_value(redis::parse_redis_value(command).unwrap()).unwrap();
+    words.into_iter().skip(2).tuples().collect()
+}
+
+fn rows_in_files(world: &World, folder: &str) -> Vec<Row> {
+    let objects: Vec<_> = block_on(world.objects.list(Some(&folder.into())).try_collect()).unwrap();
+    let shown = objects.iter().filter(|object| !object.location.filename().unwrap().starts_with('.'));
+    let texts = shown.map(|object| block_on(async { world.objects.get(&object.location).await?.bytes().await }));
+    texts.flat_map(|text| text.unwrap().split_inclusive(|&byte| byte == b'\n').map(json_row).collect_vec()).collect()
+}
+
+fn rows_in(world: &World, (name, connector, _): &Sink) -> Vec<Row> {
+    let records = world.peers.lock().shown.get(*name).cloned().unwrap_or_default();
+    let latest = || BTreeMap::from_iter(records.clone()).into_values().flatten();
+    match connector {
+        Connector::Files => rows_in_files(world, name),
+        Connector::Kafka => records.iter().map(|(_, value)| json_row(value.as_ref().unwrap())).collect(),
+        Connector::UpsertKafka => latest().map(|value| json_row(&value)).collect(),
+        Connector::Redis => latest().map(|value| hash_row(&value)).collect(),
+    }
+}
+
+impl Planned {
+    /// The right rows were set aside, once each, and the sinks hold what a replay of the others gives.
+    pub fn check(&self, world: &World) {
+        let mut set_aside = rows_in_files(world, "state/_rejected").into_iter().counts_by(|row| row["payload"].clone());
+        let folder = Folder::new();
+        for (table, log) in &world.logs {
+            let accepted = log.records().filter(|record| {
+                let times = set_aside.remove(&record.payload).unwrap_or(0);
+                let allowed = match record.kind {
+                    Kind::OnTime => 0..=0,
+                    Kind::Straggler => 0..=1,
+                    Kind::Unreadable => 1..=1,
+                };
+                assert!(allowed.contains(&times), "{} was set aside {times} times", record.payload);
+                times == 0
+            });
+            folder.write(&format!("{table}.jsonl"), accepted.map(|record| &record.payload).join("\n"));
+        }
+        assert!(set_aside.is_empty(), "{set_aside:?} was never sent");
+
+        let inputs = TABLES.map(|table| (table.to_owned(), folder.path(&format!("{table}.jsonl")))).into();
+        let options = ReplayOptions { inputs, out: folder.path("replay"), format: Format::Json, overwrite: false };
+        samestream::replay(&self.job, &options, &Settings { threads: 1, ..super::DEFAULTS.clone() }).unwrap();
+        for sink in self.sinks {
+            let expected = folder.lines(&format!("replay/{}", sink.0)).iter().map(row_of).sorted().collect_vec();
+            let found = rows_in(world, sink).into_iter().sorted().collect_vec();
+            let (mut pairs, counts) = (found.iter().zip_longest(&expected), (found.len(), expected.len()));
+            let difference = pairs.find(|pair| pair.as_ref().both().is_none_or(|(found, expected)| found != expected));
+            assert_eq!(difference, None, "`{}` and the replay have {counts:?} rows", sink.0);
+        }
+    }
+}
