@@ -3,6 +3,8 @@
 //! librdkafka cannot resume a transaction, so the marker is how a later run learns whether the last
 //! one went through. It is the offset of a consumer group that has no members.
 
+use std::sync::Arc;
+use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -25,7 +27,7 @@ const TOPIC_GRACE: Duration = Duration::from_secs(5);
 const FENCED: &str = "another process is running on this state, or a transaction outlasted its timeout";
 const MARKER_VERSION: &str = "samestream-marker 1";
 
-const DEFAULTS: [(&str, &str); 8] = [
+const DEFAULTS: [(&str, &str); 9] = [
     ("client.id", "samestream"),
     // As Java's producer does.
     ("partitioner", "murmur2_random"),
@@ -33,6 +35,8 @@ const DEFAULTS: [(&str, &str); 8] = [
     // A transaction is refused until the broker has tidied up the one before.
     ("retry.backoff.ms", "2"),
     ("reconnect.backoff.max.ms", "1000"),
+    // Starting over when all brokers are down loses the request that sends a marker.
+    ("metadata.recovery.strategy", "none"),
     ("socket.nagle.disable", "true"),
     ("delivery.report.only.error", "true"),
     // The most that brokers allow by default. One burst of results is one transaction.
@@ -66,11 +70,11 @@ impl ProducerContext for Deliveries {
 }
 
 pub struct KafkaProducer {
-    producer: BaseProducer<Deliveries>,
+    producer: Arc<BaseProducer<Deliveries>>,
     topic: String,
     patience: Patience,
     /// The marker's. Absent for at-least-once delivery, which needs no transactions.
-    group: Option<ConsumerGroupMetadata>,
+    group: Option<Arc<ConsumerGroupMetadata>>,
     marker: Marker,
     in_transaction: bool,
 }
@@ -99,8 +103,10 @@ impl KafkaProducer {
         if exactly_once {
             config.set("transactional.id", &id);
         }
-        let producer =
-            config.create_with_context(Deliveries::default()).map_err(|error| client::refusal(options, error))?;
+        let producer = config
+            .create_with_context(Deliveries::default())
+            .map(Arc::new)
+            .map_err(|error| client::refusal(options, error))?;
         let mut sink = Self {
             producer,
             topic,
@@ -115,7 +121,7 @@ impl KafkaProducer {
             sink.insist(|| sink.producer.init_transactions(ATTEMPT))?;
             let consumer = client::connect(options, &[], &[("group.id", &id)])?;
             sink.marker = sink.read_marker(&consumer)?;
-            sink.group = Some(consumer.group_metadata().context("the marker has no group")?);
+            sink.group = Some(consumer.group_metadata().context("the marker has no group")?.into());
         }
         Ok(sink)
     }
@@ -135,15 +141,39 @@ impl KafkaProducer {
         }
     }
 
-    /// Repeats a call about transactions for as long as librdkafka says that it may be.
     fn insist(&self, call: impl Fn() -> KafkaResult<()>) -> Result<()> {
-        self.patience.until(|| match call() {
+        self.patience.until(|| self.judge(call()))
+    }
+
+    /// A call about transactions is worth repeating for as long as librdkafka says that it is.
+    fn judge(&self, outcome: KafkaResult<()>) -> Result<Result<(), String>> {
+        match outcome {
             Ok(()) => Ok(Ok(())),
+            Err(error @ KafkaError::Flush(Code::OperationTimedOut)) => Ok(Err(self.complaint(error)?)),
             Err(KafkaError::Transaction(error)) if error.is_retriable() => Ok(Err(self.complaint(error)?)),
             Err(KafkaError::Transaction(error)) if error.code() == Code::Fenced => {
                 bail!("{FENCED}: {error}")
             }
             Err(error) => Err(anyhow!(error).context(format!("cannot commit to the topic '{}'", self.topic))),
+        }
+    }
+
+    /// On a thread of its own, since this call blocks while the broker is down, whatever its timeout.
+    fn send_marker(&self, offsets: &TopicPartitionList, group: &Arc<ConsumerGroupMetadata>) -> Result<()> {
+        let ((sender, answers), mut is_asking) = (channel(), false);
+        self.patience.until(|| {
+            if !std::mem::replace(&mut is_asking, true) {
+                let (producer, offsets, group, sender) =
+                    (self.producer.clone(), offsets.clone(), group.clone(), sender.clone());
+                std::thread::spawn(move || {
+                    sender.send(producer.send_offsets_to_transaction(&offsets, &group, None)).ok()
+                });
+            }
+            let Ok(answer) = answers.recv_timeout(ATTEMPT) else {
+                return Ok(Err(self.complaint("it does not answer")?));
+            };
+            is_asking = false;
+            self.judge(answer)
         })
     }
 
@@ -221,7 +251,7 @@ impl Publish for KafkaProducer {
         offset.set_metadata(MARKER_VERSION);
         self.insist(|| self.producer.begin_transaction())?;
         self.in_transaction = true;
-        self.insist(|| self.producer.send_offsets_to_transaction(&offsets, group, ATTEMPT))
+        self.send_marker(&offsets, group)
     }
 
     fn send(&mut self, messages: Messages) -> Result<()> {
