@@ -6,13 +6,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path as ObjectPath;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectStore, ObjectStoreExt};
 use samestream_connectors::storage::block_on;
 use samestream_operators::time::Time;
-use samestream_state::envelope;
+use samestream_state::{create_once, envelope};
 use serde::{Deserialize, Serialize};
 
 pub const FOLDER: &str = "journal";
@@ -95,19 +95,8 @@ impl Journal {
     }
 
     pub fn write(&self, number: u64, commit: &Commit) -> Result<()> {
-        const TAKEN_OVER: &str = "another process is running on this state";
-        let (path, bytes) = (path_of(number), envelope::seal(KIND, VERSION, &serde_json::to_string(commit)?));
-        block_on(async {
-            match self.objects.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await {
-                Ok(_) => {}
-                // A request that was retried can meet its own first attempt.
-                Err(object_store::Error::AlreadyExists { .. }) => {
-                    ensure!(self.objects.get(&path).await?.bytes().await? == bytes, TAKEN_OVER);
-                }
-                Err(error) => bail!("cannot write the journal: {error}"),
-            }
-            Ok(())
-        })
+        let bytes = envelope::seal(KIND, VERSION, &serde_json::to_string(commit)?);
+        block_on(create_once(&*self.objects, &path_of(number), &bytes)).context("cannot write the journal")
     }
 
     /// Removes the commits that a stored checkpoint covers, but for its last. That one stops a process

@@ -12,19 +12,19 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
 use object_store::path::Path as ObjectPath;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectStore, ObjectStoreExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::create::{TAKEN_OVER, create_once};
 use crate::manifest::{Manifest, StoredFile};
 use crate::store::Frozen;
 
 const MANIFESTS: &str = "manifests";
 const DATA: &str = "data";
 const PART_BYTES: u64 = 8 << 20;
-const TAKEN_OVER: &str = "another process is running on this state";
 
 pub struct Checkpoints {
     objects: Arc<dyn ObjectStore>,
@@ -167,15 +167,7 @@ impl Checkpoints {
 
     async fn publish(&self, manifest: &Manifest) -> Result<()> {
         let path = ObjectPath::from(format!("{MANIFESTS}/{:010}-manifest", manifest.sequence));
-        let bytes = manifest.encode()?;
-        match self.objects.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await {
-            // A request that was retried can meet its own first attempt.
-            Err(object_store::Error::AlreadyExists { .. }) => {
-                let found = async { self.objects.get(&path).await?.bytes().await };
-                ensure!(found.await.is_ok_and(|found| found == bytes), TAKEN_OVER);
-            }
-            other => drop(other?),
-        }
+        create_once(&*self.objects, &path, &manifest.encode()?).await?;
         // The name is also free once a successor has gone further and cleaned up.
         ensure!(self.list(MANIFESTS).await?.last().is_some_and(|(_, newest)| *newest == path), TAKEN_OVER);
         Ok(())

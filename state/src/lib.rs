@@ -5,6 +5,7 @@
 //! whose files [`Checkpoints`] uploads.
 
 mod checkpoint;
+mod create;
 pub mod envelope;
 mod key_group;
 mod manifest;
@@ -14,6 +15,7 @@ mod store;
 mod timers;
 
 pub use checkpoint::Checkpoints;
+pub use create::create_once;
 pub use key_group::{KEY_GROUPS, KeyGroup, KeyId, KeyState, NEVER, group_of, hash_key, same_key};
 pub use pool::{Pool, Share};
 pub use row_log::{Cursor, Pages, RowLog, row_words};

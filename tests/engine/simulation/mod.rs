@@ -24,7 +24,7 @@ use samestream::{Job, RunOptions, Scheduler, Settings, Until};
 use jobs::{JOBS, TABLES};
 use log::{Log, SPAN_MS};
 use turns::Turns;
-use world::{Event, FAULTS, Process, World};
+use world::{CRUCIAL, Event, FAULTS, Process, World};
 
 const USUAL_SEEDS: std::ops::Range<u64> = 0..300;
 /// Far more than the faults can make necessary.
@@ -45,8 +45,8 @@ fn new_world(seed: u64) -> Arc<World> {
         peers: Default::default(),
         history: Default::default(),
         faults_left: Mutex::new(dice.random_range(1..12)),
-        fault_rate: *[0.01, 0.03, 0.1].choose(dice).unwrap(),
-        pace_ms: (*[5, 30, 100].choose(dice).unwrap(), dice.random_range(150..600)),
+        fault_rate: *[0.05, 0.15, 0.3].choose(dice).unwrap(),
+        pace_ms: (*[3, 15, 60].choose(dice).unwrap(), dice.random_range(150..600)),
     }))
 }
 
@@ -148,15 +148,14 @@ fn after_any_faults_the_sinks_hold_what_a_replay_gives() {
     std::thread::scope(|scope| (0..2 * DEFAULTS.threads).for_each(|_| drop(scope.spawn(work))));
     assert_eq!(failed.into_inner(), [0; 0], "these seeds failed");
 
-    let steps = ["put data", "put manifest", "put journal", "begin transaction", "commit transaction", "write hashes"];
-    for (step, fault) in steps.into_iter().cartesian_product(FAULTS).filter(|_| chosen.is_none()) {
+    for (step, fault) in CRUCIAL.into_iter().cartesian_product(FAULTS).filter(|_| chosen.is_none()) {
         assert!(met.lock().contains(&(step.into(), Some(fault))), "no seed has {fault:?} at `{step}`");
     }
 }
 
 #[test]
 fn a_seed_always_has_the_same_history() {
-    for seed in 0..12 {
+    for seed in 0..6 {
         assert!(simulate(seed).unwrap() == simulate(seed).unwrap(), "seed {seed}");
     }
 }

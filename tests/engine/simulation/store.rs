@@ -102,7 +102,7 @@ impl ObjectStore for Store {
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.request("copy", to, |objects, _| block_on(objects.copy_opts(from, to, options)))
+        self.request("put", to, |objects, _| block_on(objects.copy_opts(from, to, options)))
     }
 }
 

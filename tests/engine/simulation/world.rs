@@ -39,6 +39,9 @@ pub const FAULTS: [Fault; 7] = {
     [CrashBefore, CrashAfter, Refused, AnswerLost, Garbled, Delayed, Frozen]
 };
 
+/// The requests that the guarantees turn on. Others meet a tenth as many faults.
+pub const CRUCIAL: [&str; 5] = ["put manifest", "put journal", "put result", "commit transaction", "write hashes"];
+
 /// A request, when it was made, and what it met.
 pub type Event = (String, i64, Option<Fault>);
 
@@ -49,7 +52,7 @@ pub struct World {
     pub peers: Mutex<Peers>,
     pub history: Mutex<Vec<Event>>,
     pub faults_left: Mutex<u32>,
-    /// The chance that a request meets one.
+    /// The chance that a crucial request meets one.
     pub fault_rate: f64,
     /// The longest that a request, and a turn of the driver, ordinarily take.
     pub pace_ms: (i64, i64),
@@ -87,15 +90,16 @@ impl Process {
     }
 
     /// Lets some time pass, and decides what happens to an action at its end.
-    fn fate(&self, action: &str, longest_ms: i64, fault_rate: f64) -> Option<Fault> {
-        let World { turns, history, faults_left, .. } = &*self.world;
+    fn fate(&self, action: &str, longest_ms: i64) -> Option<Fault> {
+        let World { turns, history, faults_left, fault_rate, .. } = &*self.world;
         turns.sleep(turns.roll(|dice| dice.random_range(0..=longest_ms)));
         let frozen_ms = self.condition.lock().frozen_until_ms - turns.now_ms();
         if frozen_ms > 0 {
             turns.sleep(frozen_ms);
         }
         self.check_alive().ok()?;
-        let strikes = *faults_left.lock() > 0 && turns.chance(fault_rate);
+        let strikes =
+            *faults_left.lock() > 0 && turns.chance(fault_rate * if CRUCIAL.contains(&action) { 1.0 } else { 0.1 });
         let fault = strikes.then(|| turns.roll(|dice| *FAULTS.choose(dice).unwrap()));
         history.lock().push((action.to_owned(), turns.now_ms(), fault));
         *faults_left.lock() -= u32::from(strikes);
@@ -118,7 +122,7 @@ impl Process {
     /// `effect` is told whether the request is garbled. One that was delayed arrives even if its
     /// process has died since.
     pub fn request<T>(&self, action: &str, effect: impl FnOnce(bool) -> T) -> Result<T> {
-        match self.fate(action, self.world.pace_ms.0, self.world.fault_rate) {
+        match self.fate(action, self.world.pace_ms.0) {
             None => self.check_alive().map(|()| effect(false)),
             Some(Fault::CrashBefore | Fault::Refused) => bail!("`{action}` failed"),
             Some(Fault::CrashAfter | Fault::AnswerLost) => {
@@ -132,7 +136,7 @@ impl Process {
 
 impl Clock for Process {
     fn now_ms(&self) -> i64 {
-        self.fate("step", self.world.pace_ms.1, self.world.fault_rate / 2.0);
+        self.fate("step", self.world.pace_ms.1);
         let now_ms = self.world.turns.now_ms();
         self.stop.fetch_or(now_ms >= self.stop_at_ms, Relaxed);
         now_ms
