@@ -61,7 +61,7 @@ fn plan(sinks: &'static [Sink]) -> Planned {
         format!(
             "CREATE TABLE {name} (id BIGINT, k STRING, v BIGINT, ts TIMESTAMP(3),
              WATERMARK FOR ts AS ts - INTERVAL '0.{DELAY_MS}' SECOND) WITH ('connector' = 'kafka', {kafka},
-             'timestamp-unit' = 'ms', 'idle-timeout' = '600 ms', 'follow-clock' = '{follows_clock}');"
+             'timestamp-unit' = 'ms', 'idle-timeout' = '200 ms', 'follow-clock' = '{follows_clock}');"
         )
     };
     let sink = |(name, connector, query): &Sink| {

@@ -59,9 +59,12 @@ impl Log {
             let (stalled_ms, quiet_ms) = (spell().unwrap(), spell().unwrap());
             let added_ms = if number == 2 { dice.random_range(SPAN_MS) } else { SPAN_MS.start };
             let arrivals = (0..dice.random_range(5..60)).map(|_| dice.random_range(added_ms..SPAN_MS.end)).sorted();
-            let mut offset = 0;
+            let (mut offset, mut last_ms) = (0, added_ms);
             let record = |arrival_ms: i64| {
+                let gap_ms = arrival_ms - std::mem::replace(&mut last_ms, arrival_ms);
                 let (kind, behind_ms) = match dice.random_range(0..20) {
+                    // On time by its own partition, and late only if that was passed over as quiet.
+                    _ if gap_ms > DELAY_MS => (Kind::Straggler, gap_ms + DELAY_MS / 2),
                     0 => (Kind::Unreadable, 0),
                     1..4 => (Kind::Straggler, dice.random_range(DELAY_MS..4 * DELAY_MS)),
                     _ => (Kind::OnTime, dice.random_range(0..DELAY_MS - 50)),

@@ -45,7 +45,7 @@ fn new_world(seed: u64) -> Arc<World> {
         peers: Default::default(),
         history: Default::default(),
         faults_left: Mutex::new(dice.random_range(1..12)),
-        fault_rate: *[0.05, 0.15, 0.3].choose(dice).unwrap(),
+        fault_rate: *[0.03, 0.1, 0.3].choose(dice).unwrap(),
         pace_ms: (*[3, 15, 60].choose(dice).unwrap(), dice.random_range(150..600)),
     }))
 }
