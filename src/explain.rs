@@ -16,6 +16,10 @@ impl Display for Job {
                 "    decodes {}",
                 source.request.schema.fields().iter().map(|field| field.name()).join(", ")
             )?;
+            if let Some(archive) = &source.archive {
+                let columns = archive.request.schema.fields().iter().map(|field| field.name()).join(", ");
+                writeln!(out, "    archives {columns}")?;
+            }
             if let Some(timing) = source.timing {
                 let column = source.compute.schema.field(timing.column).name();
                 let late = if timing.admit_late { "admitted" } else { "set aside" };

@@ -1,5 +1,8 @@
 //! A planned job: its sources, the steps between, and its sinks. `run` and `replay` both execute it.
 
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use samestream_connectors::options::{Options, Variables};
 use samestream_connectors::sink::SinkKind;
@@ -7,6 +10,8 @@ use samestream_connectors::source::{Request, SourceKind};
 use samestream_connectors::storage::Location;
 use samestream_operators::Blueprint;
 use samestream_operators::calc::Calc;
+use samestream_operators::join::Span;
+use samestream_operators::time::{Time, Times};
 
 use crate::sql::Script;
 
@@ -16,6 +21,8 @@ pub(crate) const ORIGIN: &str = "$origin";
 pub struct Job {
     pub(crate) script: Script,
     pub(crate) variables: Variables,
+    /// `None` is UTC.
+    pub(crate) zone: Option<Arc<str>>,
     pub(crate) sources: Vec<SourcePlan>,
     /// Inputs come before the nodes that read them.
     pub(crate) nodes: Vec<Node>,
@@ -28,6 +35,20 @@ impl Job {
     /// A path or URL, reached with the job's credentials.
     pub(crate) fn location(&self, path: impl AsRef<std::path::Path>) -> anyhow::Result<Location> {
         Location::parse(&path.as_ref().to_string_lossy(), &self.variables)
+    }
+
+    /// The places of the tables that feed a node.
+    pub(crate) fn sources_of(&self, node: usize) -> Vec<usize> {
+        let (mut feeds, mut sources) = (vec![false; node + 1], Vec::new());
+        feeds[node] = true;
+        for (index, node) in self.nodes[..=node].iter().enumerate().rev() {
+            match node.step {
+                _ if !feeds[index] => {}
+                Step::Scan { source, .. } if !sources.contains(&source) => sources.push(source),
+                _ => node.inputs.iter().for_each(|&input| feeds[input] = true),
+            }
+        }
+        sources
     }
 
     /// Whether its only result is a closing `SELECT`.
@@ -49,6 +70,23 @@ pub(crate) struct SourcePlan {
     /// Absent if the table feeds no time-based step.
     pub timing: Option<Timing>,
     pub max_bad_rows: Option<BadRowLimit>,
+    /// A hash of the event time's definition, if the table has a watermark.
+    pub event_time: Option<String>,
+    pub archive: Option<ArchivePlan>,
+}
+
+pub(crate) struct ArchivePlan {
+    /// For every declared column. Those that the job does not read are spare.
+    pub request: Request,
+    /// A reading of the event time alone, if the table has a watermark.
+    pub timed: Option<Box<SourcePlan>>,
+}
+
+impl ArchivePlan {
+    pub const PATH: &str = "archive";
+    pub const ROLLOVER: &str = "archive.rollover-interval";
+    /// Of the names of an archive's own columns.
+    pub const PREFIX: &str = "archive_";
 }
 
 /// Durations are in microseconds.
@@ -72,6 +110,8 @@ pub(crate) struct Node {
     /// A hash of what it computes and from what. It names the node's state.
     pub id: u64,
     pub inputs: Vec<usize>,
+    /// For each input, by how much its rows may follow a result that they count toward. Empty if that has no bound.
+    pub reach: Vec<Span>,
     pub schema: SchemaRef,
     pub step: Step,
     /// For `explain`: a headline, then details.
@@ -107,4 +147,21 @@ pub(crate) struct SinkPlan {
     pub key: Vec<usize>,
     /// The places in `schema` of the columns that name folders.
     pub partition_by: Vec<usize>,
+    pub time: Option<ResultTime>,
+}
+
+/// The column that shows a result's event time.
+#[derive(Clone, Copy)]
+pub(crate) struct ResultTime {
+    pub column: usize,
+    /// By how much its values follow that time, as a `window_end` does.
+    pub ahead: i64,
+}
+
+impl ResultTime {
+    pub fn of(self, results: &RecordBatch) -> Vec<Option<Time>> {
+        let column = results.column(self.column);
+        let time = |(row, time): (usize, Time)| column.is_valid(row).then(|| time.saturating_sub(self.ahead));
+        Times::of(column).iter().enumerate().map(time).collect()
+    }
 }

@@ -1,6 +1,6 @@
 //! One SQL file computes features live and by replay, and both give the same rows, bit for bit.
 //!
-//! Plan a [`Job`], then [`run`] or [`replay`] it.
+//! Plan a [`Job`], then [`run`] or [`replay`] it, and [`verify`] that the two agree.
 
 mod explain;
 mod graph;
@@ -9,8 +9,8 @@ mod sql;
 
 pub use graph::Job;
 pub use runtime::{
-    Clock, Host, Observer, Progress, ReplayOptions, RunOptions, Scheduler, Settings, TableCounts, Until, UsageError,
-    replay, run,
+    Clock, Host, Observer, Progress, ReplayOptions, RunOptions, Scheduler, Settings, SinkVerdict, TableCounts, Until,
+    UsageError, Verdict, VerifyOptions, replay, run, verify,
 };
 pub use samestream_connectors::files::Format;
 pub use samestream_connectors::infer::infer;

@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 
 use crate::blocks::{Blocks, Framing, Input, Layout, Split};
 use crate::format::delimited::Delimited;
-use crate::format::{Codec, Decode, RecordFormat};
+use crate::format::{Codec, Decode, RecordFormat, spare};
 use crate::json::{self, scan::Scanner};
 use crate::lines::{BYTE_ORDER_MARK, ByLine, count_lines};
 use crate::options::{OptionError, Options};
@@ -103,10 +103,11 @@ impl Opener {
         };
         if codec == Codec::Avro {
             let (records, schema) = avro::Container::open(BufReader::new(bytes))?;
-            let decoder = avro::Decoder::new(&schema, &self.request)?;
+            let decoder =
+                spare::decoder(&self.request, move |request| Ok(Box::new(avro::Decoder::new(&schema, request)?)))?;
             let notes = decoder.notes();
             self.avro_notes.lock().get_or_insert_with(|| notes.clone()).retain(|note| notes.contains(note));
-            return delimited(name, Box::new(records), Arc::new(decoder));
+            return delimited(name, Box::new(records), decoder.into());
         }
         if codec == Codec::Protobuf || codec.has_registry() {
             return delimited(name, bytes, self.decoder(codec)?);
@@ -114,7 +115,10 @@ impl Opener {
         let mut input = text(bytes, &self.request.options, is_live)?;
         let layout = match codec {
             Codec::Csv => csv::layout(&mut input, &self.request)?,
-            Codec::Json => Layout { framing: json_framing(&mut input)?, decoder: self.json()?, preamble: 0 },
+            Codec::Json => {
+                let decoder = if spare::any_in(&self.request) { self.decoder(codec)? } else { self.json()? };
+                Layout { framing: json_framing(&mut input)?, decoder, preamble: 0 }
+            }
             _ => Layout { framing: Box::new(ByLine), decoder: self.decoder(codec)?, preamble: 0 },
         };
         Ok(Blocks::new(name, input, layout))

@@ -1,5 +1,6 @@
 //! What every source looks like to the driver.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -60,7 +61,7 @@ impl Demand<'_> {
 pub struct Chunk {
     pub partition: usize,
     pub rows: RecordBatch,
-    /// The rows that hold nothing, and why.
+    /// The rows that cannot be taken as they are, in order.
     pub faults: Vec<(usize, Fault)>,
     /// When the log received each record, where it says so.
     pub received_ms: Option<Vec<i64>>,
@@ -70,6 +71,12 @@ pub struct Chunk {
 pub enum Fault {
     Unreadable(String),
     Tombstone,
+    /// The row stands, but these spare columns would not decode, so their values mean nothing.
+    Undecoded(Vec<String>),
+    /// An archive says that the live job set the row aside as late, and why.
+    Late(String),
+    /// An archive says that the live job gave the row this event time, in microseconds.
+    Admitted(i64),
 }
 
 /// Finds the original of a row that is set aside.
@@ -78,6 +85,11 @@ pub trait Records: Send + Sync {
 
     /// Its number in its partition, in a log that may lose records between two reads.
     fn offset(&self, _row: usize) -> Option<i64> {
+        None
+    }
+
+    /// The topic and partition that the offsets are of.
+    fn partition(&self) -> Option<(&str, i32)> {
         None
     }
 
@@ -93,6 +105,8 @@ pub struct Status {
     pub partitions: Vec<Partition>,
     /// For files: no row to come has an event time, in microseconds, before this.
     pub floor: Option<i64>,
+    /// For an archive: the live job's watermark after the rows so far.
+    pub archived_watermark: Option<i64>,
     /// For a watched folder, whose watermark moves only between files: whether one is partly read.
     pub within_file: Option<bool>,
     /// Everything that was there at the start has been read.
@@ -159,6 +173,8 @@ pub struct Request {
     pub metadata: Vec<Metadata>,
     /// The column whose bounds files should report.
     pub time: Option<usize>,
+    /// In microseconds. Rows whose `time` is outside it may be left out.
+    pub times: Range<i64>,
     /// Every payload column of the table, read or not.
     pub declared: SchemaRef,
     pub primary_key: Vec<String>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use samestream::arrow::array::{AsArray, BooleanArray};
 use samestream::arrow::datatypes::DataType;
-use samestream::{Format, Function, Job, ReplayOptions, Settings, Variables};
+use samestream::{Function, Job, ReplayOptions, Settings, Variables};
 
 const JOB: &str = "
     CREATE TABLE payments (card STRING) WITH (
@@ -31,8 +31,7 @@ fn main() -> anyhow::Result<()> {
     let job = Job::plan_with("job.sql", JOB, Variables::default(), &[is_valid.version(1).into()])?;
 
     let folder = tempfile::tempdir()?;
-    let options =
-        ReplayOptions { inputs: Vec::new(), out: folder.path().into(), format: Format::Parquet, overwrite: false };
+    let options = ReplayOptions::into_folder(folder.path());
     samestream::replay(&job, &options, &Settings::default())?;
     Ok(())
 }

@@ -48,7 +48,7 @@ pub enum Command {
         #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
         checkpoint_interval: Duration,
     },
-    /// Compute a job's results from files, into a folder of their own
+    /// Compute a job's results from its archives or other files, into a folder of their own
     Replay {
         /// The SQL file
         job: PathBuf,
@@ -61,9 +61,32 @@ pub enum Command {
         /// Of the results
         #[arg(long, default_value = "parquet")]
         format: Format,
+        /// Keep results from this time on, such as 2025-03-01
+        #[arg(long, value_name = "TIME")]
+        from: Option<String>,
+        /// Keep results before this time
+        #[arg(long, value_name = "TIME")]
+        to: Option<String>,
+        /// Leave out results that later rows could still change
+        #[arg(long, value_parser = ["caught-up"])]
+        until: Option<String>,
+        /// Read archives as if no row had been late
+        #[arg(long)]
+        include_late: bool,
         /// Replace the results of an earlier replay
         #[arg(long)]
         overwrite: bool,
+    },
+    /// Replay a job as far as it has run, and compare that with what its sinks were given
+    Verify {
+        /// The SQL file
+        job: PathBuf,
+        /// The live job's folder of checkpoints [default: JOB.state]
+        #[arg(long, value_name = "DIR|URL")]
+        state: Option<PathBuf>,
+        /// Read a table from this file, folder or glob, and not from its archive
+        #[arg(long, value_name = "TABLE=PATH", value_parser = pair::<PathBuf>)]
+        input: Vec<(String, PathBuf)>,
     },
     /// Check a job, and show its steps and the state they keep
     Explain {

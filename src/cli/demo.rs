@@ -10,7 +10,7 @@ use arrow::compute::{concat_batches, sort_to_indices, take_record_batch};
 use arrow::datatypes::Int64Type;
 use indicatif::HumanCount;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use samestream::{Format, Job, ReplayOptions, RunOptions, Settings, Variables};
+use samestream::{Job, ReplayOptions, RunOptions, Settings, Variables};
 use samestream_connectors::sink::{Print, Sink};
 
 use super::report;
@@ -37,9 +37,7 @@ pub fn run(payments: u64, settings: &Settings) -> Result<()> {
     eprintln!("\nReplay: the same payments, from the Parquet files that the live job kept.");
     let replay = ReplayOptions {
         inputs: vec![("payments".into(), path("live/payment_log"))],
-        out: path("replay"),
-        format: Format::Parquet,
-        overwrite: false,
+        ..ReplayOptions::into_folder(path("replay"))
     };
     report::on(settings, &replay.out, |settings| samestream::replay(&job, &replay, settings))?;
     // Arrow compares floats by their bytes.

@@ -10,15 +10,21 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use samestream::{Job, ReplayOptions, RunOptions, Settings, SqlError, UsageError, Variables};
+use samestream::{Job, ReplayOptions, RunOptions, Settings, SqlError, UsageError, Variables, VerifyOptions};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use arguments::{Arguments, Command, Common};
+
+/// `verify` has printed a difference.
+#[derive(Debug, thiserror::Error)]
+#[error("the replay differs from the live job")]
+struct Different;
 
 pub fn main() -> ExitCode {
     let Arguments { command, common } = Arguments::parse();
     match execute(command, &common) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<Different>() => ExitCode::from(3),
         // The reader of our output has all that it wants, as `head` does.
         Err(error)
             if error
@@ -52,7 +58,15 @@ fn execute(command: Command, common: &Common) -> Result<()> {
             report::on(&settings(common)?, &options.state, |settings| samestream::run(&job, &options, settings))
                 .map(drop)
         }
-        Command::Replay { job: path, input, out, format, overwrite } => {
+        Command::Verify { job, state, input } => {
+            let options = VerifyOptions { state: state.unwrap_or_else(|| named_after(&job, "state")), inputs: input };
+            let job = plan(&job, common)?;
+            let verdict =
+                report::with_bar(&settings(common)?, |settings| samestream::verify(&job, &options, settings)).0?;
+            let written = write!(std::io::stdout(), "{verdict}");
+            if verdict.is_identical() { Ok(written?) } else { Err(Different.into()) }
+        }
+        Command::Replay { job: path, input, out, format, from, to, until, include_late, overwrite } => {
             let job = plan(&path, common)?;
             // A job that only prints has no results to protect.
             let overwrite = overwrite || (out.is_none() && job.only_prints());
@@ -61,6 +75,10 @@ fn execute(command: Command, common: &Common) -> Result<()> {
                 out: out.unwrap_or_else(|| named_after(&path, "replay")),
                 format: format.into(),
                 overwrite,
+                from,
+                to,
+                until_caught_up: until.is_some(),
+                include_late,
             };
             report::on(&settings(common)?, &options.out, |settings| samestream::replay(&job, &options, settings))
                 .map(drop)

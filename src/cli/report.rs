@@ -33,11 +33,19 @@ pub fn start_log() {
 
 /// Shows the progress of `work`, then its summary. `folder` is where its `_rejected/` is.
 pub fn on(settings: &Settings, folder: &Path, work: impl FnOnce(&Settings) -> Result<Progress>) -> Result<Progress> {
+    let began = Instant::now();
+    let (outcome, latest) = with_bar(settings, work);
+    if let Some(progress) = outcome.as_ref().ok().or(latest.as_ref()) {
+        eprint!("{}", summary(progress, outcome.is_ok().then_some(folder), began));
+    }
+    outcome
+}
+
+/// Shows the progress of `work`, and also returns the last of it.
+pub fn with_bar<T>(settings: &Settings, work: impl FnOnce(&Settings) -> T) -> (T, Option<Progress>) {
     let (bar, began) = (TERMINAL.add(ProgressBar::new(STEPS)), Instant::now());
-    let styles = [
-        ProgressStyle::with_template("{bar:30} {percent:>3}%  {msg}, {eta} left")?,
-        ProgressStyle::with_template("{spinner} {msg}")?,
-    ];
+    let styles = ["{bar:30} {percent:>3}%  {msg}, {eta} left", "{spinner} {msg}"]
+        .map(|template| ProgressStyle::with_template(template).expect("the template is valid"));
     let latest = Arc::new(parking_lot::Mutex::new(None));
     let (shown, seen) = (bar.clone(), latest.clone());
     let observer = move |progress: &Progress| {
@@ -53,10 +61,7 @@ pub fn on(settings: &Settings, folder: &Path, work: impl FnOnce(&Settings) -> Re
     };
     let outcome = work(&Settings { observer: Some(Arc::new(observer)), ..settings.clone() });
     bar.finish_and_clear();
-    if let Some(progress) = outcome.as_ref().ok().or(latest.lock().as_ref()) {
-        eprint!("{}", summary(progress, outcome.is_ok().then_some(folder), began));
-    }
-    outcome
+    (outcome, latest.lock().take())
 }
 
 fn rows_in(progress: &Progress) -> u64 {

@@ -27,7 +27,7 @@ pub struct Budget {
     pub step_rows: usize,
     /// For each source, to fetch ahead.
     pub source_bytes: usize,
-    /// For each sink, to gather a row group.
+    /// For each sink and archive, to gather a row group.
     pub sink_bytes: usize,
 }
 
@@ -41,7 +41,9 @@ impl Budget {
             bytes,
             step_rows: settings.step_rows.unwrap_or(step_rows).max(1),
             source_bytes: bytes / 10 / job.sources.len().max(1),
-            sink_bytes: bytes / 20 / job.sinks.len(),
+            sink_bytes: bytes
+                / 20
+                / (job.sinks.len() + job.sources.iter().filter(|plan| plan.archive.is_some()).count()),
         }
     }
 

@@ -6,18 +6,12 @@ use samestream_connectors::source::Ending;
 use samestream_operators::WEIGHT;
 
 use super::{Until, UsageError};
-use crate::graph::{Job, SinkPlan, SourcePlan, Step};
+use crate::graph::{Job, SinkPlan, SourcePlan};
 
 /// The sources of a node whose ending is at least as uncertain as `ending`.
 fn open_source(job: &Job, node: usize, ending: Ending) -> Option<&SourcePlan> {
-    let mut feeds = vec![false; node + 1];
-    feeds[node] = true;
-    (0..=node).rev().find_map(|index| {
-        let node = feeds[index].then(|| &job.nodes[index])?;
-        node.inputs.iter().for_each(|&input| feeds[input] = true);
-        let Step::Scan { source, .. } = node.step else { return None };
-        Some(&job.sources[source]).filter(|source| source.kind.ending(&source.request.options) >= ending)
-    })
+    let mut sources = job.sources_of(node).into_iter().map(|source| &job.sources[source]);
+    sources.find(|source| source.kind.ending(&source.request.options) >= ending)
 }
 
 /// It depends on the job alone, so a checkpoint never meets the other way. Refuses a run that would

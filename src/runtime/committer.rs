@@ -9,13 +9,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use samestream_connectors::sink::{Occasion, Seal, Sealed};
+use samestream_connectors::sink::{Extent, Occasion, Seal, Sealed};
 use samestream_state::{Checkpoints, Store};
 use serde::{Deserialize, Serialize};
 
 use super::driver::{Checkpointing, Driver};
 use super::intake::TableRecord;
 use super::journal::Journal;
+use super::tally::Tally;
 use super::threads::Task;
 
 /// What a checkpoint holds beside the keyed state. It has no SQL text and no options.
@@ -26,10 +27,20 @@ pub struct JobRecord {
     /// A hash of all that each sink's rows are computed by.
     pub sinks: BTreeMap<String, u64>,
     pub tables: BTreeMap<String, TableRecord>,
+    pub given: BTreeMap<String, Given>,
     pub sealed: Vec<Sealed>,
+    /// The sinks have every result that the tables' rows and watermarks allow.
+    pub settled: bool,
     pub finished: bool,
     /// The last of the journal's commits that it covers.
     pub commit: u64,
+}
+
+/// All that a sink has been given.
+#[derive(Serialize, Deserialize)]
+pub struct Given {
+    pub tally: Tally,
+    pub extent: Option<Extent>,
 }
 
 pub struct Committer {
@@ -98,22 +109,30 @@ impl Checkpointing for Committer {
         if !finished {
             driver.executor.save()?;
         }
-        let tables = driver
-            .intakes
-            .iter()
-            .map(|intake| Ok((intake.plan.name.clone(), intake.record()?)))
-            .collect::<Result<_>>()?;
-        let mut seals = driver.outputs.seal(Occasion {
-            now_ms: driver.settings.clock.now_ms(),
-            stopping: stopping || finished,
-            finished,
-        })?;
+        let occasion = Occasion { now_ms: driver.settings.clock.now_ms(), stopping: stopping || finished, finished };
+        let (mut seals, mut tables, mut given) = (driver.outputs.seal(occasion)?, BTreeMap::new(), BTreeMap::new());
+        for intake in &mut driver.intakes {
+            seals.extend(intake.recorder.as_mut().map_or(Ok(None), |recorder| recorder.seal(occasion))?);
+            tables.insert(intake.plan.name.clone(), intake.record()?);
+        }
+        for output in &driver.outputs.sinks {
+            let tally = output.tally.clone().unwrap_or_default();
+            given.insert(output.name.clone(), Given { tally, extent: output.extent()? });
+        }
         let sealed = seals.iter().map(|seal| seal.record.clone()).collect();
         if let Some(publisher) = &mut driver.outputs.publisher {
             self.commit = publisher.flush()?;
         }
-        let record =
-            JobRecord { writer: self.writer, sinks: self.sinks.clone(), tables, sealed, finished, commit: self.commit };
+        let record = JobRecord {
+            writer: self.writer,
+            sinks: self.sinks.clone(),
+            tables,
+            given,
+            sealed,
+            settled: !driver.executor.has_backlog(),
+            finished,
+            commit: self.commit,
+        };
         let journal = (self.commit > 0).then(|| self.journal.clone());
         let (store, scratch) = ((!finished).then(|| self.store.freeze()), self.scratch.clone());
         let acknowledgements: Vec<_> =

@@ -60,7 +60,7 @@ impl Driver<'_> {
         loop {
             let (now_ms, stopping) = (self.settings.clock.now_ms(), self.signals.stopping());
             if let Some(checkpointing) = &mut checkpointing {
-                pausing |= checkpointing.is_due(now_ms)? && (changed || self.outputs.want_checkpoint(now_ms));
+                pausing |= checkpointing.is_due(now_ms)? && (changed || self.want_checkpoint(now_ms));
             }
             // A backlog can wait in the state, but rows that have been read cannot.
             let halting = pausing || stopping;
@@ -104,6 +104,16 @@ impl Driver<'_> {
                 self.signals.wait(IDLE_WAIT);
             }
         }
+    }
+
+    fn want_checkpoint(&self, now_ms: i64) -> bool {
+        let mut recorders = self.intakes.iter().flat_map(|intake| &intake.recorder);
+        self.outputs.want_checkpoint(now_ms) || recorders.any(|recorder| recorder.wants_checkpoint(now_ms))
+    }
+
+    /// Whether every input has been read, and has given all the results that its watermark allows.
+    pub fn is_through(&self) -> bool {
+        self.intakes.iter().all(|intake| intake.status.ended) && !self.executor.has_backlog()
     }
 
     pub fn progress(&self) -> Progress {

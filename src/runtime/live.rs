@@ -55,7 +55,7 @@ pub fn run(job: &Job, options: &RunOptions, settings: &Settings) -> Result<Progr
     }
 }
 
-fn sink_ids(job: &Job, changes: bool) -> BTreeMap<String, u64> {
+pub(super) fn sink_ids(job: &Job, changes: bool) -> BTreeMap<String, u64> {
     let id = |sink: &SinkPlan| {
         let names = sink.schema.fields().iter().map(|field| field.name()).collect_vec();
         xxh3_64(format!("{:x} {:?} {names:?} {changes}", job.nodes[sink.node].id, sink.columns).as_bytes())
@@ -115,19 +115,26 @@ fn resume(
         signals: &signals,
         abandoned: &abandoned,
     };
-    let (outputs, mut outlets) = setup.open(job, state)?;
+    let (mut outputs, mut outlets) = setup.open(job, state)?;
+    for output in &mut outputs.sinks {
+        let given = stored.as_ref().and_then(|stored| stored.given.get(&output.name));
+        output.tally = Some(given.map(|given| given.tally.clone()).unwrap_or_default());
+    }
     let mut intakes = Vec::new();
     for plan in &job.sources {
         let record = stored.as_ref().and_then(|stored| stored.tables.get(&plan.name));
         let position = record.and_then(|record| record.position.as_ref());
         let opening = Opening { position, signals: &signals, memory_bytes: budget.source_bytes, replay: false };
-        let source =
-            (record.is_none() || position.is_some()).then(|| settings.host.source(plan.kind, &plan.request, &opening));
-        intakes.push(Intake::new(
-            plan,
-            source.transpose().with_context(|| format!("table `{}`", plan.name))?,
-            record.cloned().unwrap_or_default(),
-        ));
+        let request = plan.archive.as_ref().map_or(&plan.request, |archive| &archive.request);
+        let open = || {
+            let recorder = setup.open_archive(job, plan)?;
+            let source =
+                (record.is_none() || position.is_some()).then(|| settings.host.source(plan.kind, request, &opening));
+            let mut intake = Intake::new(plan, source.transpose()?, record.cloned().unwrap_or_default());
+            intake.recorder = recorder;
+            anyhow::Ok(intake)
+        };
+        intakes.push(open().with_context(|| format!("table `{}`", plan.name))?);
     }
     let resources = budget.resources(work.join("db"), changes)?;
     let executor = Executor::start(job, &resources)?;

@@ -1,5 +1,6 @@
 //! Executes a job's graph: in steps, with checkpoints between them.
 
+mod archive;
 mod budget;
 mod changes;
 mod committer;
@@ -7,12 +8,14 @@ mod driver;
 mod executor;
 mod health;
 mod host;
+mod inputs;
 mod intake;
 mod journal;
 mod live;
 mod lock;
 mod outlet;
 mod outputs;
+mod period;
 mod publisher;
 mod recovery;
 mod rejects;
@@ -20,7 +23,9 @@ mod replay;
 mod replay_folder;
 mod scratch;
 mod setup;
+mod tally;
 mod threads;
+mod verify;
 mod watermarks;
 
 use std::sync::Arc;
@@ -37,6 +42,7 @@ pub use host::Host;
 pub use live::{RunOptions, run};
 pub use replay::{ReplayOptions, replay};
 pub use threads::Scheduler;
+pub use verify::{SinkVerdict, Verdict, VerifyOptions, verify};
 
 /// Deeply nested expressions are evaluated by recursion.
 const WORKER_STACK_BYTES: usize = 32 << 20;
@@ -99,6 +105,18 @@ pub struct TableCounts {
     pub tombstones: u64,
 }
 
+impl TableCounts {
+    fn plus(self, more: Self) -> Self {
+        Self {
+            rows: self.rows + more.rows,
+            unreadable: self.unreadable + more.unreadable,
+            late: self.late + more.late,
+            admitted: self.admitted + more.admitted,
+            tombstones: self.tombstones + more.tombstones,
+        }
+    }
+}
+
 /// How far a run has come. The last one is its summary.
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
@@ -121,7 +139,7 @@ pub struct UsageError(pub String);
 
 /// Runs `work` on the job's own threads. Options are read as they are needed, so their errors get
 /// their place in the file here.
-fn execute(job: &Job, settings: &Settings, work: impl FnOnce() -> Result<Progress> + Send) -> Result<Progress> {
+fn execute<T: Send>(job: &Job, settings: &Settings, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let threads =
         rayon::ThreadPoolBuilder::new().num_threads(settings.threads).stack_size(WORKER_STACK_BYTES).build()?;
     threads.install(work).map_err(|error| match error.downcast::<OptionError>() {

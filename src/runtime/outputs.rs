@@ -3,11 +3,13 @@
 use anyhow::{Context, Result};
 use arrow::array::RecordBatch;
 use rayon::prelude::*;
-use samestream_connectors::sink::{Messages, Occasion, Seal, Sink};
+use samestream_connectors::sink::{Extent, Messages, Occasion, Seal, Sink};
 
 use super::journal::Step;
+use super::period::Selection;
 use super::publisher::{Parcel, Publisher};
 use super::rejects::{self, Reject};
+use super::tally::Tally;
 
 /// What one turn of the operators gave.
 pub struct Computed {
@@ -23,14 +25,34 @@ pub struct Output {
     sink: Box<dyn Sink>,
     /// How many it was given in this run.
     pub rows: u64,
+    /// Of all that it was ever given, where that is kept.
+    pub tally: Option<Tally>,
+    selection: Option<Selection>,
 }
 
 impl Output {
     pub fn new(name: &str, sink: Box<dyn Sink>) -> Self {
-        Self { name: name.to_owned(), sink, rows: 0 }
+        Self { name: name.to_owned(), sink, rows: 0, tally: None, selection: None }
     }
 
-    fn write(&mut self, batches: Vec<RecordBatch>) -> Result<()> {
+    pub fn tallied_from(self, tally: Tally) -> Self {
+        Self { tally: Some(tally), ..self }
+    }
+
+    pub fn selecting(self, selection: Option<Selection>) -> Self {
+        Self { selection, ..self }
+    }
+
+    pub fn extent(&self) -> Result<Option<Extent>> {
+        self.sink.extent()
+    }
+
+    fn write(&mut self, mut batches: Vec<RecordBatch>) -> Result<()> {
+        if let Some(selection) = &self.selection {
+            batches = batches.par_iter().map(|batch| selection.apply(batch)).collect::<Result<_>>()?;
+            batches.retain(|batch| batch.num_rows() > 0);
+        }
+        self.tally.iter_mut().try_for_each(|tally| tally.add(&batches))?;
         self.rows += batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
         self.sink.write(batches)
     }

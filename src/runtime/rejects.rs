@@ -56,6 +56,10 @@ impl Reject {
         Ok(Self { table: sink.to_owned(), position: None, reason, payload: as_json(row)? })
     }
 
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
     pub fn summary(&self) -> String {
         format!("{}: {}", self.position.as_deref().unwrap_or(&self.table), self.reason)
     }

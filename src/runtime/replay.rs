@@ -1,24 +1,26 @@
 //! `replay`: the same graph over files, into a folder of its own.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
-use samestream_connectors::files::{self, Format};
-use samestream_connectors::options::likely;
+use samestream_connectors::files::Format;
 use samestream_connectors::sink::{FileLayout, FileSink, Occasion, Print, Seal, Sink, SinkKind, Writer};
-use samestream_connectors::source::{Opening, Signals, Source, SourceKind};
+use samestream_connectors::source::{Opening, Signals};
 use samestream_connectors::storage::is_url;
+use samestream_operators::time::END;
 
 use super::budget::Budget;
 use super::driver::{Driver, Until};
 use super::executor::Executor;
-use super::intake::Intake;
+use super::inputs::{self, Place, Scope};
+use super::intake::Limit;
 use super::outputs::{Output, Outputs};
+use super::period::{self, Selection};
 use super::replay_folder::ReplayFolder;
 use super::{Progress, Settings, UsageError, execute, rejects};
-use crate::graph::{Job, SinkPlan, SourcePlan};
+use crate::graph::{Job, SinkPlan};
 
 pub struct ReplayOptions {
     /// Tables, and the file, folder or glob to read each from.
@@ -27,30 +29,53 @@ pub struct ReplayOptions {
     pub out: PathBuf,
     pub format: Format,
     pub overwrite: bool,
+    /// The first result time to keep, such as `2025-03-01`.
+    pub from: Option<String>,
+    /// The first result time to leave out.
+    pub to: Option<String>,
+    /// Leaves out the results that later rows could still change.
+    pub until_caught_up: bool,
+    /// Reads an archive as if no row had been late.
+    pub include_late: bool,
+}
+
+impl ReplayOptions {
+    /// For every result, as Parquet.
+    pub fn into_folder(out: impl Into<PathBuf>) -> Self {
+        Self {
+            inputs: Vec::new(),
+            out: out.into(),
+            format: Format::Parquet,
+            overwrite: false,
+            from: None,
+            to: None,
+            until_caught_up: false,
+            include_late: false,
+        }
+    }
 }
 
 /// Replays a job over files. It writes only under `out`, never to a declared sink.
-pub fn replay<'a>(job: &'a Job, options: &ReplayOptions, settings: &Settings) -> Result<Progress> {
-    let names = || job.sources.iter().map(|source| source.name.as_str());
-    if let Some((table, _)) =
-        options.inputs.iter().find(|(table, _)| !names().any(|name| name.eq_ignore_ascii_case(table)))
-    {
-        bail!(UsageError(format!(
-            "--input names `{table}`, which the job does not read; it reads `{}`",
-            likely(table, names()).map_or_else(|| names().join("`, `"), str::to_owned)
-        )));
-    }
+pub fn replay(job: &Job, options: &ReplayOptions, settings: &Settings) -> Result<Progress> {
+    inputs::check_names(job, &options.inputs)?;
+    options.until_caught_up.then(|| check_caught_up(job)).transpose()?;
+    let period = period::parse(job, options.from.as_deref(), options.to.as_deref())?;
+    let selections: Vec<_> = job.sinks.iter().map(|sink| Selection::of(sink, &period)).try_collect()?;
     execute(job, settings, || {
         let (budget, signals) = (Budget::new(job, settings), Arc::new(Signals::stopped_by(settings.stop.clone())));
         let opening = Opening { position: None, signals: &signals, memory_bytes: budget.source_bytes, replay: true };
-        let intake = |plan: &'a SourcePlan| {
-            anyhow::Ok(Intake::new(
-                plan,
-                Some(open_source(plan, options, &opening).with_context(|| format!("table `{}`", plan.name))?),
-                Default::default(),
-            ))
-        };
-        let intakes = job.sources.iter().map(intake).try_collect()?;
+        let mut intakes = Vec::new();
+        for (plan, times) in job.sources.iter().zip(period::needed(job, &period)) {
+            // Only the newest rows tell which results are final.
+            let (times, limit) =
+                if options.until_caught_up { (times.start..END, Limit::CaughtUp) } else { (times, Limit::None) };
+            let open = || {
+                let place = Place::of(plan, &options.inputs)?;
+                place.path().map(|path| check_apart(Path::new(path), &options.out)).transpose()?;
+                place.list(plan)?.open(plan, &Scope { include_late: options.include_late, times, limit }, &opening)
+            };
+            intakes.push(open().with_context(|| format!("table `{}`", plan.name))?);
+        }
 
         let out = job.location(&options.out)?;
         let folder = ReplayFolder::claim(&out, options.overwrite)?;
@@ -63,7 +88,9 @@ pub fn replay<'a>(job: &'a Job, options: &ReplayOptions, settings: &Settings) ->
             };
             Ok(Box::new(FileSink::open(out.join(&plan.name)?, layout, &plan.schema, writer, budget.sink_bytes)?))
         };
-        let sinks = job.sinks.iter().map(|plan| open_sink(plan).map(|sink| Output::new(&plan.name, sink)));
+        let sinks = job.sinks.iter().zip(selections);
+        let sinks =
+            sinks.map(|(plan, selection)| anyhow::Ok(Output::new(&plan.name, open_sink(plan)?).selecting(selection)));
         let outputs = Outputs::new(sinks.try_collect()?, Box::new(rejects::sink(&out, writer)?));
         let executor = Executor::start(job, &budget.resources(folder.scratch.path().join("db"), false)?)?;
         let mut driver = Driver {
@@ -76,12 +103,12 @@ pub fn replay<'a>(job: &'a Job, options: &ReplayOptions, settings: &Settings) ->
             outputs,
         };
         driver.drive(None)?;
-        ensure!(driver.executor.finished, "stopped before the end, so {} holds no results", options.out.display());
+        ensure!(driver.is_through(), "stopped before the end, so {} holds no results", options.out.display());
         let mut seals = driver.outputs.seal(Occasion { now_ms: 0, stopping: true, finished: true })?;
         seals.iter_mut().try_for_each(Seal::make_durable)?;
         folder.check_claim()?;
         seals.iter().try_for_each(Seal::show)?;
-        let progress = driver.progress();
+        let progress = Progress { finished: true, ..driver.progress() };
         // The database must close before its folder is removed.
         drop(driver);
         folder.finish(!seals.is_empty())?;
@@ -89,26 +116,23 @@ pub fn replay<'a>(job: &'a Job, options: &ReplayOptions, settings: &Settings) ->
     })
 }
 
-fn open_source(plan: &SourcePlan, options: &ReplayOptions, opening: &Opening) -> Result<Box<dyn Source>> {
-    let mut given = options.inputs.iter().filter(|(table, _)| table.eq_ignore_ascii_case(&plan.name));
-    let path = match (given.next(), plan.kind) {
-        (Some(_), _) if given.next().is_some() => {
-            bail!(UsageError("it has two --input options; give one folder or glob".into()))
-        }
-        (Some((_, path)), _) => path.clone(),
-        (None, SourceKind::Files) => plan.request.options.required("path")?.into(),
-        (None, SourceKind::Datagen) => return plan.kind.open(&plan.request, opening),
-        (None, SourceKind::Kafka | SourceKind::Stdin) => {
-            bail!(UsageError(format!("a replay reads files: pass --input {}=PATH", plan.name)))
-        }
-    };
-    let place = |path: &PathBuf| {
-        path.ancestors().find_map(|part| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?)))
-    };
-    let inside = place(&path).zip(options.out.canonicalize().ok()).is_some_and(|(input, out)| input.starts_with(out));
+fn check_caught_up(job: &Job) -> Result<()> {
+    let updating = job.sinks.iter().filter(|sink| sink.weight.is_some());
+    let mut open = updating.map(|sink| format!("the updating result `{}`", sink.name));
+    match open.next().or_else(|| job.waits.first().map(|(_, what)| what.clone())) {
+        Some(what) => bail!(UsageError(format!(
+            "--until caught-up keeps only results that are final, but {what} is not until the input ends"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn check_apart(input: &Path, out: &Path) -> Result<()> {
+    let place = input.ancestors().find_map(|part| Some(part.canonicalize().ok()?.join(input.strip_prefix(part).ok()?)));
+    let inside = place.zip(out.canonicalize().ok()).is_some_and(|(input, out)| input.starts_with(out));
     ensure!(
-        !(inside || (is_url(&path.to_string_lossy()) && path.starts_with(&options.out))),
-        UsageError(format!("its input {} is inside --out, whose contents a replay replaces", path.display()))
+        !(inside || (is_url(&input.to_string_lossy()) && input.starts_with(out))),
+        UsageError(format!("its input {} is inside --out, whose contents a replay replaces", input.display()))
     );
-    files::open(&path, &plan.request, opening)
+    Ok(())
 }

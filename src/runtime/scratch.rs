@@ -34,7 +34,7 @@ impl Scratch {
         Ok(Self { path: folder.join(name), _lock: None })
     }
 
-    fn temporary() -> Result<Self> {
+    pub fn temporary() -> Result<Self> {
         // A folder whose lock is free was left by a crash.
         for entry in std::env::temp_dir().read_dir()?.flatten() {
             if entry.file_name().to_string_lossy().starts_with(TEMPORARY)

@@ -1,23 +1,25 @@
-//! Opens a job's declared sinks.
+//! Opens a job's declared sinks and archives.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
+use object_store::path::Path as ObjectPath;
 use samestream_connectors::sink::{
     Blackhole, FileLayout, FileSink, Print, Publish, Publishing, Sink, SinkKind, Writer,
 };
 use samestream_connectors::source::Signals;
 use samestream_connectors::storage::Location;
 
+use super::archive::Recorder;
 use super::budget::Budget;
 use super::host::Host;
 use super::outlet::Outlet;
 use super::outputs::{Output, Outputs};
 use super::{UsageError, rejects};
-use crate::graph::{Job, SinkPlan};
+use crate::graph::{ArchivePlan, Job, SinkPlan, SourcePlan};
 
 pub struct Setup<'a> {
     /// Marks files and transactions as this job's.
@@ -43,6 +45,13 @@ impl Setup<'_> {
         }
         let rejected = rejects::sink(state, self.writer)?;
         Ok((Outputs::new(sinks, Box::new(rejected)), outlets))
+    }
+
+    pub fn open_archive<'p>(&self, job: &Job, source: &'p SourcePlan) -> Result<Option<Recorder<'p>>> {
+        let Some(archive) = &source.archive else { return Ok(None) };
+        let folder = self.host.locate(&source.request.options.required(ArchivePlan::PATH)?, &job.variables)?;
+        let recorder = Recorder::open((source, archive), folder, self.writer, self.budget.sink_bytes);
+        Ok(Some(recorder.context("its archive")?))
     }
 
     fn open_sink(&self, job: &Job, plan: &SinkPlan, state: &Location) -> Result<Opened> {
@@ -86,6 +95,16 @@ fn check_folders(job: &Job, host: &dyn Host) -> Result<()> {
     }
     for [(first, folder), (second, other)] in folders.iter().array_combinations() {
         ensure!(folder != other, UsageError(format!("the sinks `{first}` and `{second}` need a 'path' each")));
+    }
+    for plan in job.sources.iter().filter(|plan| plan.archive.is_some()) {
+        let archive = plan.request.options.required(ArchivePlan::PATH)?;
+        let Location { store, path, .. } = host.locate(&archive, &job.variables)?;
+        let store = store.to_string();
+        let is_nested = |other: &ObjectPath| path.prefix_matches(other) || other.prefix_matches(&path);
+        if let Some((other, _)) = folders.iter().find(|(_, other)| other.0 == store && is_nested(&other.1)) {
+            bail!(UsageError(format!("the archive of `{}` needs a folder apart from that of `{other}`", plan.name)));
+        }
+        folders.push((&plan.name, (store, path)));
     }
     Ok(())
 }

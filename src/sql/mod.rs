@@ -1,6 +1,7 @@
 //! From a job file to its graph: parse each statement, let DataFusion plan its query, and lower
 //! that plan to our steps.
 
+mod archive;
 mod catalog;
 mod changes;
 mod declare;
@@ -63,8 +64,8 @@ impl Job {
             match planner.plan(&statements) {
                 Ok(sources) => {
                     let Graph { nodes, waits, .. } = planner.graph;
-                    let variables = planner.catalog.variables;
-                    Ok(Self { script: planner.script, variables, sources, nodes, sinks: planner.sinks, waits })
+                    let Catalog { variables, zone, .. } = planner.catalog;
+                    Ok(Self { script: planner.script, variables, zone, sources, nodes, sinks: planner.sinks, waits })
                 }
                 Err(problem) => Err(planner.script.locate(problem)),
             }

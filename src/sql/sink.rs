@@ -12,6 +12,7 @@ use samestream_connectors::sink::{SinkKind, column_named};
 
 use super::Planner;
 use super::error::{Problem, Result};
+use super::lower::Query;
 use super::syntax::TableDefinition;
 use crate::graph::SinkPlan;
 
@@ -53,7 +54,7 @@ impl Planner {
             key.retain(|_| kind.is_keyed());
             kind.check_columns(options, written, &key)?;
         }
-        let (node, columns, weight) = self.graph.add_query(plan, &key, &self.catalog.compiler)?;
+        let Query { node, columns, weight, time } = self.graph.add_query(plan, &key, &self.catalog.compiler)?;
         if let Some((kind, options)) = target.as_ref().filter(|_| weight.is_some()) {
             kind.check_deletes(options)?;
         }
@@ -67,7 +68,17 @@ impl Planner {
         {
             kind.check_partitioning(&schema, &partition_by, column).map_err(|why| Problem::at(name.span.start, why))?;
         }
-        self.sinks.push(SinkPlan { name: name.to_owned(), target, node, columns, schema, weight, key, partition_by });
+        self.sinks.push(SinkPlan {
+            name: name.to_owned(),
+            target,
+            node,
+            columns,
+            schema,
+            weight,
+            key,
+            partition_by,
+            time,
+        });
         Ok(())
     }
 }

@@ -8,15 +8,16 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_expr::{Expr, TableSource};
 use samestream_connectors::options::Options;
 use samestream_connectors::source::{Condition, Request, SourceKind};
-use samestream_operators::time::SECOND;
+use samestream_operators::time::{END, SECOND, START};
 
 use super::changes::Changes;
 use super::error::{Problem, Result};
 use super::scalar::{Compiler, bind_with, column};
-use crate::graph::{BadRowLimit, ORIGIN, SourcePlan, Timing};
+use crate::graph::{ArchivePlan, BadRowLimit, ORIGIN, SourcePlan, Timing};
 
 /// The options of every source, whatever its connector.
-const SOURCE_OPTIONS: [&str; 4] = ["late-rows", "idle-timeout", "follow-clock", "max-bad-rows"];
+const SOURCE_OPTIONS: [&str; 6] =
+    ["late-rows", "idle-timeout", "follow-clock", "max-bad-rows", ArchivePlan::PATH, ArchivePlan::ROLLOVER];
 
 #[derive(Clone)]
 pub enum Origin {
@@ -79,6 +80,12 @@ impl Table {
     }
 
     pub fn plan_source(&self, usage: &Usage, compiler: &Compiler) -> Result<SourcePlan> {
+        let reading = self.plan_reading(usage, compiler)?;
+        Ok(SourcePlan { archive: self.plan_archive(&reading.request, compiler)?, ..reading })
+    }
+
+    /// Without the archive.
+    pub fn plan_reading(&self, usage: &Usage, compiler: &Compiler) -> Result<SourcePlan> {
         let kind = self.source_kind()?;
         let columns: Vec<_> =
             usage.columns.iter().chain(&self.not_null).copied().collect::<BTreeSet<_>>().into_iter().collect();
@@ -141,6 +148,7 @@ impl Table {
                 schema,
                 metadata,
                 time,
+                times: START..END,
                 declared: Arc::new(Schema::new(declared.collect::<Vec<_>>())),
                 primary_key: self.primary_key.iter().map(|&key| self.schema.field(key).name().clone()).collect(),
             },
@@ -148,6 +156,8 @@ impl Table {
             not_null: self.not_null.iter().map(place).collect(),
             columns,
             timing: usage.timed.then_some(timing),
+            event_time: self.event_time_id(),
+            archive: None,
             max_bad_rows: self.options.read("max-bad-rows", "a number of rows, or a share such as '5%'", |text| {
                 match text.strip_suffix('%') {
                     Some(percent) => percent

@@ -20,7 +20,7 @@ fn decode(lines: &[Vec<u8>]) -> (Vec<Value>, usize) {
     let folder = Folder::new();
     folder.write("in.jsonl", lines.join(&b'\n'));
     let inputs = vec![("t".into(), folder.path("in.jsonl"))];
-    let options = ReplayOptions { inputs, out: folder.path("out"), format: Format::Json, overwrite: false };
+    let options = ReplayOptions { inputs, format: Format::Json, ..ReplayOptions::into_folder(folder.path("out")) };
     samestream::replay(&Job::plan("job.sql", JOB, Variables::default()).unwrap(), &options, &Settings::default())
         .unwrap();
     (folder.lines("out/result"), folder.lines("out/_rejected").len())

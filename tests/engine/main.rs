@@ -1,6 +1,7 @@
 //! The engine as its users meet it: through the library, the binary and a real Kafka.
 
 mod aggregates;
+mod archive;
 mod cli;
 mod comparisons;
 mod files;

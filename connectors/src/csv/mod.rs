@@ -6,8 +6,6 @@
 pub mod dialect;
 pub mod header;
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
@@ -16,7 +14,7 @@ use smallvec::SmallVec;
 
 use crate::blocks::{Input, Layout};
 use crate::files::conform::find_name;
-use crate::format::{Codec, Decode, RecordFormat};
+use crate::format::{Codec, Decode, RecordFormat, spare};
 use crate::json::column::Column;
 use crate::json::scan::{Problem, Scalar, Scanner, problem};
 use crate::json::{Faults, RECORD_BYTES};
@@ -53,9 +51,11 @@ pub fn header(input: &mut Input, request: &Request) -> Result<Option<Header>> {
 
 pub fn layout(input: &mut Input, request: &Request) -> Result<Layout> {
     let (format, header) = (RecordFormat::of(Codec::Csv, &request.options), header(input, request)?);
-    let decoder = Decoder::new(&format, request, header.as_ref())?;
-    let (preamble, header) = header.map(|header| (header.end, header.text)).unwrap_or_default();
-    Ok(Layout { framing: Box::new(Rows { dialect: decoder.dialect, header }), decoder: Arc::new(decoder), preamble })
+    let dialect = header.as_ref().map_or(Dialect::candidates(&format)?[0], |header| header.dialect);
+    let (preamble, text) = header.as_ref().map(|header| (header.end, header.text.clone())).unwrap_or_default();
+    let decoder =
+        spare::decoder(request, move |request| Ok(Box::new(Decoder::new(&format, request, header.as_ref())?)))?;
+    Ok(Layout { framing: Box::new(Rows { dialect, header: text }), decoder: decoder.into(), preamble })
 }
 
 #[derive(Clone, Copy)]

@@ -8,10 +8,10 @@ mod json_lines;
 pub(crate) mod listing;
 mod parquet;
 mod remote;
+mod set;
 mod streamed;
 mod watch;
 
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -20,13 +20,14 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::format::Codec;
+use crate::format::{Codec, spare};
 use crate::layout::Opener;
 use crate::options::{OptionError, Options, likely};
 use crate::source::{Chunk, Demand, LOG_ORDER, Opening, Request, Source, Status};
 use file::{InputFormat, Listed};
 use folders::Folders;
 use listing::Root;
+pub use set::{FileSet, ParquetFile, ParquetSet};
 
 pub(crate) const MONITOR_INTERVAL: &str = "source.monitor-interval";
 
@@ -107,17 +108,8 @@ pub(crate) fn open_declared(request: &Request, opening: &Opening) -> Result<Box<
         Some(interval) => {
             watch::open(Root::new(&path, &options.variables)?, interval.as_millis() as i64, request, opening)
         }
-        None => open(Path::new(&path), request, opening),
+        None => FileSet::find(&path, &options.variables)?.open(request, opening),
     }
-}
-
-/// Opens a file, a folder or a glob, by path or URL.
-pub fn open(path: &Path, request: &Request, opening: &Opening) -> Result<Box<dyn Source>> {
-    let listed = Root::new(&path.to_string_lossy(), &request.options.variables)?.list_some()?;
-    let mut files = Files::open(listed, request, opening)?;
-    files.sees_all &= opening.position.is_none();
-    files.check_names()?;
-    Ok(Box::new(files))
 }
 
 /// Columns that the file lacks are NULL.
@@ -141,8 +133,9 @@ impl Files {
         }
         let classify = |file: &Listed| {
             let format = file.format(declared)?;
-            // Only a stream knows each record's place in its file, which changes need.
-            let is_json = format == InputFormat::Records(Codec::Json) && request.schema.index_of(LOG_ORDER).is_err();
+            // Only a stream knows each record's place in its file, which changes need, and spares columns.
+            let is_plain = request.schema.index_of(LOG_ORDER).is_err() && !spare::any_in(request);
+            let is_json = format == InputFormat::Records(Codec::Json) && is_plain;
             Ok((format, is_json && json_lines::suits(file, &request.options).with_context(|| file.unreadable())?))
         };
         let (mut by_range, mut by_stream, mut by_group) = (Vec::new(), Vec::new(), Vec::new());

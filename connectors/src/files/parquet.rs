@@ -1,6 +1,7 @@
 //! Parquet files, read by row group, earliest first. The statistics of the row groups still to
 //! come bound their times, which gives an exact watermark.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -17,6 +18,7 @@ use super::conform::{conform, find_field};
 use super::file::Place;
 use super::remote::Fetching;
 use super::{FILES_AT_ONCE, Listed, Names, Reader, footers};
+use crate::format::{columns::in_order, spare};
 use crate::json::{self, column::Column};
 use crate::source::{Chunk, Demand, Fault, LOG_ORDER, Opening, Records, Request, Status};
 
@@ -63,15 +65,29 @@ pub(super) fn open(
     opening: &Opening,
     position: &[u64],
 ) -> Result<Box<dyn Reader>> {
+    with_footers(footers::read(&files, &request.schema)?.into_iter().zip(files), request, opening, position)
+}
+
+pub(super) fn with_footers(
+    files: impl Iterator<Item = (ArrowReaderMetadata, Listed)>,
+    request: &Request,
+    opening: &Opening,
+    position: &[u64],
+) -> Result<Box<dyn Reader>> {
     let unit = request.timestamp_unit()?;
-    let read = footers::read(&files, &request.schema)?.into_iter().zip(files);
-    let footers = read.map(|(metadata, file)| Footer::new(file, metadata, request)).collect::<Result<Vec<_>>>()?;
+    let footers = files.map(|(metadata, file)| Footer::new(file, metadata, request)).collect::<Result<Vec<_>>>()?;
     let mut groups = Vec::new();
     for footer in &footers {
-        let min_times = request.time.and_then(|column| footer.min_times(column, request, unit));
-        let mut first_row = 0;
+        let bounds = request.time.and_then(|column| footer.time_bounds(column, request, unit));
+        let mut next_row = 0;
         for (index, group) in footer.metadata.metadata().row_groups().iter().enumerate() {
-            let (rows, min_time) = (group.num_rows() as u64, min_times.as_ref().map_or(i64::MIN, |times| times[index]));
+            let (first_row, rows) = (next_row, group.num_rows() as u64);
+            let (min_time, max_time) =
+                bounds.as_ref().map_or(i64::MIN..=i64::MAX, |all| all[index].clone()).into_inner();
+            next_row += rows;
+            if max_time < request.times.start || min_time > request.times.end {
+                continue;
+            }
             let row_bytes = (group.total_byte_size() as u64 / rows.max(1)) as usize;
             groups.push(RowGroup {
                 footer: footer.clone(),
@@ -84,7 +100,6 @@ pub(super) fn open(
                 fetching: None,
                 reader: None,
             });
-            first_row += rows;
         }
     }
     groups.sort_by_key(|group| group.min_time);
@@ -117,7 +132,13 @@ impl Footer {
         ProjectionMask::roots(self.metadata.parquet_schema(), self.present.iter().copied())
     }
 
-    fn min_times(&self, column: usize, request: &Request, unit: Option<TimeUnit>) -> Option<Vec<i64>> {
+    /// Of each row group, in microseconds.
+    fn time_bounds(
+        &self,
+        column: usize,
+        request: &Request,
+        unit: Option<TimeUnit>,
+    ) -> Option<Vec<RangeInclusive<i64>>> {
         let (schema, wanted) = (self.metadata.schema(), request.schema.field(column).data_type());
         let field = schema.field(self.columns[column]?);
         // Text does not sort as its times do, and local times do not where clocks go back.
@@ -127,18 +148,16 @@ impl Footer {
             return None;
         }
         let statistics = StatisticsConverter::try_new(field.name(), schema, self.metadata.parquet_schema()).ok()?;
-        let (mins, _) =
-            conform(&statistics.row_group_mins(self.metadata.metadata().row_groups()).ok()?, wanted, unit).ok()?;
         let DataType::Timestamp(wanted_unit, _) = wanted else { return None };
-        let tick = crate::timestamp::nanos_in(*wanted_unit) / 1000;
-        let ticks = cast(&mins, &DataType::Int64).ok()?;
-        Some(
-            ticks
-                .as_primitive::<Int64Type>()
-                .iter()
-                .map(|min| min.map_or(i64::MIN, |min| min.saturating_mul(tick)))
-                .collect(),
-        )
+        let (tick, groups) = (crate::timestamp::nanos_in(*wanted_unit) / 1000, self.metadata.metadata().row_groups());
+        let micros = |times, unknown: i64| {
+            let ticks = cast(&conform(&times, wanted, unit).ok()?.0, &DataType::Int64).ok()?;
+            let ticks = ticks.as_primitive::<Int64Type>().iter();
+            Some(ticks.map(|ticks| ticks.map_or(unknown, |ticks| ticks.saturating_mul(tick))).collect::<Vec<_>>())
+        };
+        let mins = micros(statistics.row_group_mins(groups).ok()?, i64::MIN)?;
+        let maxes = micros(statistics.row_group_maxes(groups).ok()?, i64::MAX)?;
+        Some(mins.into_iter().zip(maxes).map(|(min, max)| min..=max).collect())
     }
 }
 
@@ -210,21 +229,25 @@ impl RowGroup {
                 }
                 _ => conform(batch.column(found), field.data_type(), unit),
             };
-            let (column, failures) = conformed.with_context(|| format!("column `{}`", field.name()))?;
+            let spare = spare::name_of(field);
+            let (column, failures) = match conformed {
+                Err(_) if spare.is_some() => {
+                    let all = (0..batch.num_rows()).map(|row| (row, String::new()));
+                    (new_null_array(field.data_type(), batch.num_rows()), all.collect())
+                }
+                other => other.with_context(|| format!("column `{}`", field.name()))?,
+            };
             columns.push(column);
-            faults.extend(
-                failures
-                    .into_iter()
-                    .map(|(row, reason)| (row, Fault::Unreadable(format!("`{}`: {reason}", field.name())))),
-            );
+            faults.extend(failures.into_iter().map(|(row, reason)| match spare {
+                Some(name) => (row, Fault::Undecoded(vec![name.clone()])),
+                None => (row, Fault::Unreadable(format!("`{}`: {reason}", field.name()))),
+            }));
         }
-        faults.sort_by_key(|(row, _)| *row);
-        faults.dedup_by_key(|(row, _)| *row);
         let records = Box::new(From(self.footer.clone(), self.first_row + self.rows_read));
         Ok(Chunk {
             partition: 0,
             rows: json::batch(&request.schema, columns, batch.num_rows())?,
-            faults,
+            faults: in_order(faults),
             received_ms: None,
             records,
         })

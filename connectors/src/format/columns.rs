@@ -115,10 +115,15 @@ pub fn usable(record: Option<&[u8]>) -> Result<&[u8], Fault> {
     }
 }
 
-/// Keeps each row's first fault.
+/// Keeps each row's first fault, or all of its undecoded columns if it has no other.
 pub fn in_order(mut faults: Faults) -> Faults {
-    faults.sort_by_key(|(row, _)| *row);
-    faults.dedup_by_key(|(row, _)| *row);
+    faults.sort_by_key(|(row, fault)| (*row, matches!(fault, Fault::Undecoded(_))));
+    faults.dedup_by(|(row, fault), (kept_row, kept)| {
+        if let (true, Fault::Undecoded(more), Fault::Undecoded(names)) = (row == kept_row, fault, kept) {
+            names.append(more);
+        }
+        row == kept_row
+    });
     faults
 }
 

@@ -6,6 +6,7 @@ pub(crate) mod debezium;
 pub(crate) mod delimited;
 mod raw;
 pub(crate) mod registry;
+pub mod spare;
 
 use std::sync::Arc;
 
@@ -171,10 +172,11 @@ impl RecordFormat {
 
     /// Decodes every column of `request.schema`.
     pub fn decoder(&self, request: &Request, signals: &Arc<Signals>) -> Result<Box<dyn Decode>> {
-        if self.codec.is_debezium() {
-            return Ok(Box::new(debezium::Debezium::new(self, request, signals)?));
-        }
-        self.plain_decoder(request, signals)
+        let (format, signals) = (self.clone(), signals.clone());
+        spare::decoder(request, move |request| match format.codec.is_debezium() {
+            true => Ok(Box::new(debezium::Debezium::new(&format, request, &signals)?)),
+            false => format.plain_decoder(request, &signals),
+        })
     }
 
     /// Takes an envelope for the row itself.

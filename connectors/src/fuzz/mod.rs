@@ -32,6 +32,7 @@ fn request(columns: Fields) -> Request {
         schema,
         metadata: Vec::new(),
         time: None,
+        times: i64::MIN..i64::MAX,
         primary_key: Vec::new(),
         filters: Vec::new(),
     }

@@ -161,6 +161,7 @@ impl Table {
             schema: schema.clone(),
             metadata: Vec::new(),
             time: None,
+            times: i64::MIN..i64::MAX,
             declared: Arc::new(Schema::new(declared.collect_vec())),
             filters: Vec::new(),
         };

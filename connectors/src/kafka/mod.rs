@@ -231,6 +231,7 @@ impl Source for Kafka {
         Status {
             partitions: cursors.iter().map(partition).collect(),
             floor: None,
+            archived_watermark: None,
             within_file: None,
             caught_up,
             ended: caught_up && self.bounded,

@@ -141,6 +141,10 @@ impl Records for Fetched {
         Some(self.offsets[row])
     }
 
+    fn partition(&self) -> Option<(&str, i32)> {
+        Some((&self.topic, self.partition))
+    }
+
     fn payload(&self, row: usize) -> Option<Vec<u8>> {
         self.at(&self.values[row]).or_else(|| self.at(self.keys.get(row)?)).map(<[u8]>::to_vec)
     }

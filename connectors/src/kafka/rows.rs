@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Schema};
 use itertools::Itertools;
 
 use super::records::{Fetched, Parts};
-use crate::format::{Decode, RecordFormat, columns};
+use crate::format::{Decode, RecordFormat, columns, spare};
 use crate::json;
 use crate::options::{OptionError, Options};
 use crate::source::{Chunk, Fault, Metadata, Request, Signals};
@@ -129,9 +129,13 @@ impl RowDecoder {
             for (column, &place) in found.iter().zip(&key.places) {
                 columns[place] = Some(nullif(column, &absent)?);
             }
-            faults.extend(own.into_iter().filter_map(|(row, fault)| match fault {
-                Fault::Unreadable(reason) => Some((row, Fault::Unreadable(format!("its key: {reason}")))),
-                Fault::Tombstone => None,
+            let spare = || key.places.iter().map(|&place| spare::name_of(schema.field(place)).cloned()).collect();
+            faults.extend(own.into_iter().filter_map(|(row, fault)| match (fault, spare()) {
+                (Fault::Tombstone, _) => None,
+                // Without an archive, a key that has no column of the job's is not decoded at all.
+                (Fault::Unreadable(_), Some(names)) => Some((row, Fault::Undecoded(names))),
+                (Fault::Unreadable(reason), None) => Some((row, Fault::Unreadable(format!("its key: {reason}")))),
+                (other, _) => Some((row, other)),
             }));
             faults = columns::in_order(faults);
         }

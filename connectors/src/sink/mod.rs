@@ -15,7 +15,7 @@ use arrow::datatypes::Schema;
 
 use crate::files::Format;
 use crate::options::{OptionError, Options, likely};
-pub use files::{FileLayout, FileSink, Seal, Sealed, Writer, is_result_file};
+pub use files::{Committed, Extent, FileLayout, FileSink, Seal, Sealed, Writer, is_result_file};
 pub use latest::{KeyValueStore, Latest};
 pub use print::Print;
 pub use publish::{Marker, Message, Messages, Packed, Publish, Publishing};
@@ -38,6 +38,11 @@ pub trait Sink: Send {
 
     /// Ends the output that a checkpoint covers.
     fn seal(&mut self, _: Occasion) -> Result<Option<Seal>> {
+        Ok(None)
+    }
+
+    /// How far its files go, if it has any, just after [`Self::seal`].
+    fn extent(&self) -> Result<Option<Extent>> {
         Ok(None)
     }
 }

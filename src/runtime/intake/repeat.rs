@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use samestream_connectors::source::{Backlog, Chunk, Demand, Records, Status};
-use samestream_operators::Flow;
 use samestream_operators::time::END;
 
 use super::{Delivery, Intake};
@@ -31,6 +30,10 @@ impl Records for Rest {
 
     fn offset(&self, row: usize) -> Option<i64> {
         self.records.offset(self.first + row)
+    }
+
+    fn partition(&self) -> Option<(&str, i32)> {
+        self.records.partition()
     }
 
     fn payload(&self, row: usize) -> Option<Vec<u8>> {
@@ -140,8 +143,7 @@ impl Intake<'_> {
                 }
             }
         }
-        delivery.flows.push(Flow { batches, watermark: self.watermark });
-        Ok(())
+        self.deliver(batches, delivery)
     }
 
     /// Adds this table's flow to `delivery`: what the recovery read past the journal's end. It must be
@@ -150,8 +152,7 @@ impl Intake<'_> {
         let chunks: Vec<_> = self.ahead.drain(..).map(|mut ahead| ahead.take(ahead.rows())).collect();
         self.note(&chunks, delivery);
         let batches = self.admit(chunks, now_ms, delivery)?;
-        delivery.flows.push(Flow { batches, watermark: self.watermark });
-        Ok(())
+        self.deliver(batches, delivery)
     }
 
     fn read_ahead(&mut self, takes: &mut Vec<Take>, rows: usize, now_ms: i64) -> Result<()> {

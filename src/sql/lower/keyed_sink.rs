@@ -9,7 +9,7 @@ use samestream_operators::KeyedInput;
 use samestream_operators::in_order::InOrder;
 
 use super::facts::index_in;
-use super::{Lowering, Needs, Stream, calls};
+use super::{Lowering, Needs, Stream, calls, reach};
 use crate::graph::Step;
 use crate::sql::error::Result;
 
@@ -64,7 +64,14 @@ impl Lowering<'_> {
         let places = input.columns.iter().map(place).collect();
         let ties = ties.into_iter().map(|tie| (tie, SortOptions::default())).collect();
         let step = InOrder { input: KeyedInput { schema, time: input.time, keys, ties }, columns };
-        let node = self.add(vec![input.node], meaning, results, Step::operator(step), description);
+        let node = self.add_reaching(
+            vec![reach::SAME_TIME],
+            vec![input.node],
+            meaning,
+            results,
+            Step::operator(step),
+            description,
+        );
         Ok(Stream { node, columns: places, time: None, ties: Vec::new(), origin: None, weight: None })
     }
 }

@@ -12,6 +12,7 @@ mod over;
 mod pattern;
 mod prune;
 mod rank;
+mod reach;
 mod union;
 mod unnest;
 mod updating;
@@ -35,7 +36,7 @@ use super::error::{Problem, Result};
 use super::functions::pattern::Recognize;
 use super::scalar::{Compiler, bind_with, column, place_of};
 use super::table::{Table, Usage};
-use crate::graph::{Node, ORIGIN, Step};
+use crate::graph::{Node, ORIGIN, ResultTime, Step};
 use group::Grouping;
 
 /// Views are lowered at each use, so a few of them could otherwise ask for millions.
@@ -51,20 +52,23 @@ pub struct Graph {
     pub waits: Vec<(usize, String)>,
 }
 
+/// Where a query's result is.
+pub struct Query {
+    pub node: usize,
+    /// The node's column for each of the query's.
+    pub columns: Vec<usize>,
+    pub weight: Option<usize>,
+    pub time: Option<ResultTime>,
+}
+
 impl Graph {
-    /// Returns the node with the query's result, its column for each of the query's, and its weight.
-    pub fn add_query(
-        &mut self,
-        plan: &LogicalPlan,
-        key: &[usize],
-        compiler: &Compiler,
-    ) -> Result<(usize, Vec<usize>, Option<usize>)> {
+    pub fn add_query(&mut self, plan: &LogicalPlan, key: &[usize], compiler: &Compiler) -> Result<Query> {
         let plan = &super::joins::normalize(plan, compiler)?;
         let needs = Needs { columns: (0..plan.schema().fields().len()).collect(), time: false, ties: false };
         let (known_facts, cuts, fused) = Default::default();
-        let stream = Lowering { graph: self, compiler, visits: 0, pushed: None, known_facts, cuts, fused }
-            .lower_for_key(plan, &needs, key)?;
-        Ok((stream.node, stream.columns.into_iter().flatten().collect(), stream.weight))
+        let mut lowering = Lowering { graph: self, compiler, visits: 0, pushed: None, known_facts, cuts, fused };
+        let Stream { node, columns, weight, .. } = lowering.lower_for_key(plan, &needs, key)?;
+        Ok(Query { node, columns: columns.into_iter().flatten().collect(), weight, time: lowering.result_time(plan)? })
     }
 
     /// If the node's input has weights, the job then runs so that they are all 1.
@@ -227,7 +231,7 @@ impl Lowering<'_> {
             format!("{meaning} of {:x?}", inputs.iter().map(|&input| nodes[input].id).collect_vec()).as_bytes(),
         );
         nodes.iter().position(|node| node.id == id).unwrap_or_else(|| {
-            nodes.push(Node { id, inputs, schema, step, description });
+            nodes.push(Node { id, inputs, reach: Vec::new(), schema, step, description });
             nodes.len() - 1
         })
     }
@@ -324,7 +328,14 @@ impl Lowering<'_> {
             None => format!("compute {computed}"),
         };
         let calc = self.compiler.calc(&schema, condition, outputs.0, input.origin)?;
-        let node = self.add(vec![input.node], meaning, calc.schema.clone(), Step::operator(calc), vec![headline]);
+        let node = self.add_reaching(
+            vec![reach::SAME_TIME],
+            vec![input.node],
+            meaning,
+            calc.schema.clone(),
+            Step::operator(calc),
+            vec![headline],
+        );
         Ok(Stream { node, columns, time, ties, origin, weight })
     }
 }

@@ -12,7 +12,7 @@ use samestream_operators::updating::{Emission, GroupAggregate, Life, Updating};
 use samestream_operators::{KeyedInput, WEIGHT};
 
 use super::facts::{Facts, Role};
-use super::{Lowering, Needs, Stream};
+use super::{Lowering, Needs, Stream, reach};
 use crate::graph::{ORIGIN, Step};
 use crate::sql::error::{Problem, Result};
 use crate::sql::scalar::{column, place_of, usual_type};
@@ -108,7 +108,14 @@ impl Lowering<'_> {
     pub(super) fn concatenate(&mut self, branches: Vec<(usize, Vec<usize>)>, schema: SchemaRef) -> usize {
         let (nodes, columns): (Vec<_>, Vec<_>) = branches.into_iter().unzip();
         let (meaning, step) = (format!("union {columns:?}"), Union { columns, schema: schema.clone() });
-        self.add(nodes, meaning, schema, Step::operator(step), vec!["union".into()])
+        self.add_reaching(
+            vec![reach::SAME_TIME; nodes.len()],
+            nodes,
+            meaning,
+            schema,
+            Step::operator(step),
+            vec!["union".into()],
+        )
     }
 
     pub(super) fn constant(&mut self, meaning: String, rows: RecordBatch, headline: &str) -> usize {

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use samestream_operators::unnest;
 
 use super::facts::{Facts, Role};
-use super::{Lowering, Needs, Stream};
+use super::{Lowering, Needs, Stream, reach};
 use crate::graph::Step;
 use crate::sql::error::{Problem, Result};
 use crate::sql::scalar::usual_type;
@@ -61,7 +61,7 @@ impl Lowering<'_> {
         // The array is among the ties already, so the item's place settles the rest.
         let last_tie = needs.ties.then_some(schema.fields().len() - 1);
         Ok(Stream {
-            node: self.add(vec![input.node], meaning, schema, step, vec![headline]),
+            node: self.add_reaching(vec![reach::SAME_TIME], vec![input.node], meaning, schema, step, vec![headline]),
             columns: sources.iter().map(column).collect(),
             time: input.time.and_then(moved),
             ties: input.ties.iter().copied().filter_map(moved).chain(last_tie).collect(),

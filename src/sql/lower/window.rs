@@ -15,7 +15,7 @@ use samestream_operators::window::{WindowAggregate, WindowTable, Windows};
 
 use super::calls::{self, NO_EVENT_TIME, Written};
 use super::facts::{Facts, Role, Stage, index_in};
-use super::{Lowering, Needs, Outputs, Stream};
+use super::{Lowering, Needs, Outputs, Stream, reach};
 use crate::graph::Step;
 use crate::sql::error::{Problem, Result};
 use crate::sql::functions::group_windows::GroupBound;
@@ -113,7 +113,14 @@ impl Lowering<'_> {
         let step = Step::operator(WindowTable { input: keyed, windows, schema: schema.clone() });
         let bounds = (first_bound..).take(WINDOW_COLUMNS.len()).map(Some);
         Ok(Stream {
-            node: self.add(vec![input.node], meaning, schema, step, description),
+            node: self.add_reaching(
+                vec![reach::of_window_table(windows)],
+                vec![input.node],
+                meaning,
+                schema,
+                step,
+                description,
+            ),
             columns: projection.expr[..width].iter().map(place).chain(bounds).collect(),
             time: needs.time.then_some(result_time),
             ties: input.ties.iter().copied().chain([first_bound + 1]).filter(|_| needs.ties).collect(),
@@ -207,7 +214,14 @@ impl Lowering<'_> {
             schema: schema.clone(),
         };
         Ok(Stream {
-            node: self.add(vec![input.node], meaning, schema, Step::operator(step), description),
+            node: self.add_reaching(
+                vec![reach::of_window_aggregate(windows)],
+                vec![input.node],
+                meaning,
+                schema,
+                Step::operator(step),
+                description,
+            ),
             columns,
             time: needs.time.then_some(first_bound + 2),
             ties: (0..first_bound + 2).filter(|_| needs.ties).collect(),

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use proptest::prelude::*;
 use proptest::sample::select;
 use rand::prelude::{RngExt, SeedableRng, SliceRandom, StdRng};
-use samestream::{Format, Job, Progress, ReplayOptions, RunOptions, Settings, Variables};
+use samestream::{Job, Progress, ReplayOptions, RunOptions, Settings, Variables};
 use serde_json::json;
 
 use super::naive::{COLUMNS, G, K, N, S, TS, V, time};
@@ -163,7 +163,7 @@ impl Trial {
         anyhow::ensure!(samestream::run(&job, &live, &self.last.settings())?.finished, "the run did not finish");
 
         let inputs = vec![("events".into(), folder.path("archive"))];
-        let replay = ReplayOptions { inputs, out: folder.path("replay"), format: Format::Parquet, overwrite: false };
+        let replay = ReplayOptions { inputs, ..ReplayOptions::into_folder(folder.path("replay")) };
         samestream::replay(&job, &replay, &self.replay.settings())?;
         Ok([folder.rows("result"), folder.rows("replay/result")])
     }

@@ -54,14 +54,21 @@ pub struct Planned {
 
 pub static JOBS: LazyLock<[Planned; 6]> = LazyLock::new(|| MIXES.map(plan));
 
+/// One job does, whose journal makes a recovery write them again.
+fn has_archives(sinks: &[Sink]) -> bool {
+    matches!(sinks, [(_, Connector::Kafka, _)])
+}
+
 /// No address is ever used, since the simulation is the host.
 fn plan(sinks: &'static [Sink]) -> Planned {
     let kafka = "'topic' = 'none', 'properties.bootstrap.servers' = 'none'";
     let table = |(name, follows_clock)| {
+        let archive = format!(", 'archive' = 'archive/{name}', 'archive.rollover-interval' = '2 s'");
         format!(
             "CREATE TABLE {name} (id BIGINT, k STRING, v BIGINT, ts TIMESTAMP(3),
              WATERMARK FOR ts AS ts - INTERVAL '0.{DELAY_MS}' SECOND) WITH ('connector' = 'kafka', {kafka},
-             'timestamp-unit' = 'ms', 'idle-timeout' = '200 ms', 'follow-clock' = '{follows_clock}');"
+             'timestamp-unit' = 'ms', 'idle-timeout' = '200 ms', 'follow-clock' = '{follows_clock}' {});",
+            if has_archives(sinks) { &archive } else { "" }
         )
     };
     let sink = |(name, connector, query): &Sink| {
@@ -139,9 +146,24 @@ impl Planned {
             folder.write(&format!("{table}.jsonl"), accepted.map(|record| &record.payload).join("\n"));
         }
         assert!(set_aside.is_empty(), "{set_aside:?} was never sent");
+        self.check_replay(world, &folder, |table| format!("{table}.jsonl"));
+        if has_archives(self.sinks) {
+            let folder = Folder::new();
+            for path in block_on(
+                world.objects.list(Some(&"archive".into())).map_ok(|object| object.location).try_collect::<Vec<_>>(),
+            )
+            .unwrap()
+            {
+                folder.write(path.as_ref(), block_on(async { world.objects.get(&path).await?.bytes().await }).unwrap());
+            }
+            self.check_replay(world, &folder, |table| format!("archive/{table}"));
+        }
+    }
 
-        let inputs = TABLES.map(|table| (table.to_owned(), folder.path(&format!("{table}.jsonl")))).into();
-        let options = ReplayOptions { inputs, out: folder.path("replay"), format: Format::Json, overwrite: false };
+    fn check_replay(&self, world: &World, folder: &Folder, input: impl Fn(&str) -> String) {
+        let inputs = TABLES.map(|table| (table.to_owned(), folder.path(&input(table)))).into();
+        let options =
+            ReplayOptions { inputs, format: Format::Json, ..ReplayOptions::into_folder(folder.path("replay")) };
         samestream::replay(&self.job, &options, &Settings { threads: 1, ..super::DEFAULTS.clone() }).unwrap();
         for sink in self.sinks {
             let expected = folder.lines(&format!("replay/{}", sink.0)).iter().map(row_of).sorted().collect_vec();

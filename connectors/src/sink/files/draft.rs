@@ -101,6 +101,10 @@ impl Draft {
         self.is_open() || !self.filling.batches.is_empty() || !self.ended.is_empty()
     }
 
+    pub fn has_ended_file(&self) -> bool {
+        !self.ended.is_empty()
+    }
+
     pub fn open_piece(&mut self, target: &Target) -> Result<()> {
         let (serial, mut output) = target.folder.create_piece()?;
         self.open = Some(match target.layout.format {

@@ -30,17 +30,18 @@ pub struct Writer {
 }
 
 /// A file or piece: `part-JOB-SERIAL`. A job's names sort in the order they were begun.
-struct Name {
-    job: u64,
-    epoch: u64,
+pub struct Name {
+    pub job: u64,
+    /// The run's epoch is its high half.
+    pub serial: u64,
     is_piece: bool,
 }
 
 impl Name {
-    fn parse(name: &str) -> Option<Self> {
+    pub fn parse(name: &str) -> Option<Self> {
         let (job, serial) = name.trim_start_matches('.').strip_prefix("part-")?.split('.').next()?.split_once('-')?;
         let number = |digits: &str| u64::from_str_radix(digits, 16).ok().filter(|_| digits.len() == 16);
-        Some(Self { job: number(job)?, epoch: number(serial)? >> 32, is_piece: name.starts_with('.') })
+        Some(Self { job: number(job)?, serial: number(serial)?, is_piece: name.starts_with('.') })
     }
 }
 
@@ -129,7 +130,7 @@ impl Folder {
                 self.location
             );
             // A later run may have taken the state over already, and its pieces must stay.
-            if is_ours && name.is_piece && name.epoch < self.writer.epoch {
+            if is_ours && name.is_piece && (name.serial >> 32) < self.writer.epoch {
                 self.location.remove([object.location]).with_context(|| self.unwritable())?;
             }
             has_files |= !name.is_piece;
@@ -154,6 +155,10 @@ impl Folder {
         wait(output.close())?;
         let piece = self.location.join(&piece_name(self.writer.job, serial))?;
         Ok(block_on(piece.store.delete(&piece.path))?)
+    }
+
+    pub fn next_serial(&self) -> u64 {
+        self.writer.epoch << 32 | u64::from(self.pieces.load(Relaxed))
     }
 
     pub fn create_piece(&self) -> Result<(u64, Output)> {

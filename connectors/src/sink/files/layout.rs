@@ -34,6 +34,10 @@ pub struct FileLayout {
     pub file_bytes: usize,
     /// How long rows may wait for their file to be shown.
     pub rollover: Duration,
+    /// Whether all partitions' files end when one does, so that those shown leave no gap.
+    pub ends_together: bool,
+    /// Where a result with no rows gets its empty file: nothing, or a folder with its closing `/`.
+    pub folder_if_empty: String,
     pub csv: CsvStyle,
 }
 
@@ -44,6 +48,8 @@ impl FileLayout {
             partition_by: Vec::new(),
             file_bytes: 128 << 20,
             rollover: Duration::from_mins(30),
+            ends_together: false,
+            folder_if_empty: String::new(),
             csv: CsvStyle::default(),
         }
     }
@@ -52,11 +58,11 @@ impl FileLayout {
         let size = |text: &str| text.parse().ok().filter(|size| FILE_SIZES.contains(size));
         let (usual, size) = (Self::new(format), options.read(FILE_SIZE, "a size from '1 KB' to '4 GiB'", size)?);
         Ok(Self {
-            format,
             partition_by: partition_by.to_vec(),
             file_bytes: size.map_or(usual.file_bytes, |size: ByteSize| size.as_u64() as usize),
             rollover: options.duration(ROLLOVER)?.unwrap_or(usual.rollover),
             csv: CsvStyle::of(options)?,
+            ..usual
         })
     }
 }

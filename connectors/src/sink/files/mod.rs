@@ -6,6 +6,7 @@
 
 mod csv;
 mod draft;
+mod extent;
 mod folder;
 mod layout;
 mod parquet;
@@ -23,6 +24,7 @@ use rayon::prelude::*;
 use super::{Occasion, Packed, Sink};
 use crate::storage::Location;
 use draft::Draft;
+pub use extent::{Committed, Extent};
 use folder::Folder;
 pub use folder::{Writer, is_result_file};
 pub use layout::FileLayout;
@@ -119,15 +121,17 @@ impl FileSink {
 
     fn close_pieces(&mut self, occasion: Occasion) -> Result<Option<Seal>> {
         if occasion.finished && std::mem::take(&mut self.lacks_files) {
-            self.drafts.entry(String::new()).or_default().open_piece(&self.target)?;
+            self.drafts.entry(self.target.layout.folder_if_empty.clone()).or_default().open_piece(&self.target)?;
         }
         let has_rows = self.drafts.values().any(Draft::has_new_rows);
         self.drafts.par_iter_mut().try_for_each(|(_, draft)| draft.close_piece(&self.target))?;
-        let mut files = Vec::new();
+        // A run's first rows have no such time, and are shown at once.
+        self.drafts.values_mut().for_each(|draft| draft.began_by(self.last_rows_ms));
+        let is_old = |draft: &Draft| draft.is_old(occasion.now_ms, &self.target);
+        let any_ends = self.drafts.values().any(|draft| is_old(draft) || draft.has_ended_file());
+        let (all_end, mut files) = (occasion.stopping || (self.target.layout.ends_together && any_ends), Vec::new());
         for (folder, draft) in &mut self.drafts {
-            // A run's first rows have no such time, and are shown at once.
-            draft.began_by(self.last_rows_ms);
-            let ends = occasion.stopping || draft.is_old(occasion.now_ms, &self.target);
+            let ends = all_end || is_old(draft);
             files.extend(draft.seal(folder, ends));
         }
         self.drafts.retain(|_, draft| !draft.is_empty());
@@ -155,5 +159,9 @@ impl Sink for FileSink {
 
     fn seal(&mut self, occasion: Occasion) -> Result<Option<Seal>> {
         self.close_pieces(occasion).with_context(|| self.target.folder.unwritable())
+    }
+
+    fn extent(&self) -> Result<Option<Extent>> {
+        Extent::of(&self.target.folder).map(Some)
     }
 }

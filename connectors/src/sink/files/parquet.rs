@@ -12,7 +12,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use parquet::basic::{Compression, Encoding};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::metadata::{KeyValue, RowGroupMetaData};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
@@ -83,7 +83,7 @@ impl ParquetFile {
 
     fn begin(&mut self, sample: Option<&RecordBatch>) -> Result<&mut Writer> {
         if let Some(output) = self.output.take() {
-            let options = self.options.clone().with_properties(properties(sample));
+            let options = self.options.clone().with_properties(properties(&self.schema, sample));
             let writer = ArrowWriter::try_new_with_options(output, self.schema.clone(), options)?;
             self.writer = Some(writer.into_serialized_writer()?);
         }
@@ -175,9 +175,12 @@ pub fn join(first: File, rest: impl Iterator<Item = Result<File>>, output: Outpu
     joined.finish()
 }
 
-/// Encodings that are both quick to write and small, judged from a sample.
-fn properties(sample: Option<&RecordBatch>) -> WriterProperties {
+/// Encodings that are both quick to write and small, judged from a sample. The schema's metadata goes
+/// into the footer.
+fn properties(schema: &SchemaRef, sample: Option<&RecordBatch>) -> WriterProperties {
+    let footer = schema.metadata().iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
     let mut properties = WriterProperties::builder()
+        .set_key_value_metadata(Some(footer.collect()).filter(|pairs: &Vec<_>| !pairs.is_empty()))
         .set_compression(Compression::SNAPPY)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         // Copied row groups have none, and a file must have one for all or for none.

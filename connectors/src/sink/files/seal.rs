@@ -34,7 +34,7 @@ pub struct Sealed {
     pub folder: String,
     job: u64,
     format: Format,
-    files: Vec<SealedFile>,
+    pub(super) files: Vec<SealedFile>,
 }
 
 /// A record whose pieces may still be on their way. They are made durable before the checkpoint
@@ -84,10 +84,26 @@ impl Sealed {
         location.join(&piece_name(self.job, serial))
     }
 
-    fn show(&self, location: &Location, file: &SealedFile) -> Result<()> {
+    /// The file's name, its path below the sink's folder, and its pieces.
+    fn parts(&self, location: &Location, file: &SealedFile) -> Result<(String, String, Vec<Location>)> {
         let name = stem(self.job, *file.pieces.first().context("the checkpoint names a file with no pieces")?);
-        let shown = location.join(&format!("{}{name}.{}", file.folder, self.format.extension()))?;
-        let pieces: Vec<_> = file.pieces.iter().map(|&serial| self.piece(location, serial)).try_collect()?;
+        let path = format!("{}{name}.{}", file.folder, self.format.extension());
+        Ok((name, path, file.pieces.iter().map(|&serial| self.piece(location, serial)).try_collect()?))
+    }
+
+    /// Makes the file in another folder, and leaves its pieces. `None` if it has been shown.
+    pub(super) fn copy(&self, location: &Location, file: &SealedFile, into: &Location) -> Result<Option<Location>> {
+        let (_, path, pieces) = self.parts(location, file)?;
+        let copy = into.join(&path)?;
+        match self.join(&pieces, &copy) {
+            Err(error) if is_missing(&error) => Ok(None),
+            joined => joined.map(|()| Some(copy)),
+        }
+    }
+
+    fn show(&self, location: &Location, file: &SealedFile) -> Result<()> {
+        let (name, path, pieces) = self.parts(location, file)?;
+        let shown = location.join(&path)?;
         let rename = |from: &Location| block_on(location.store.rename(&from.path, &shown.path));
         let show = || {
             if let [whole] = &pieces[..] {

@@ -16,7 +16,7 @@ use samestream_operators::time::{MILLISECOND, tick_of};
 use samestream_operators::{KeyedInput, WEIGHT};
 
 use super::facts::Facts;
-use super::{Lowering, Needs, Outputs, Stream, calls};
+use super::{Lowering, Needs, Outputs, Stream, calls, reach};
 use crate::graph::Step;
 use crate::sql::error::{Problem, Result};
 use crate::sql::scalar::{bind_with, column};
@@ -100,8 +100,14 @@ impl Lowering<'_> {
         let null_safe = choice.keys.iter().map(|key| key.null_safe).collect_vec();
         let meaning = format!("join {how} {null_safe:?} {} {}", sides[0].meaning(), sides[1].meaning());
         let mut inputs = sides.iter().map(|side| side.stream.node).collect_vec();
+        let mut reach = match choice.method {
+            Method::Interval(span) | Method::AsOf { span, .. } if choice.is_timed() => vec![reach::SAME_TIME, span],
+            Method::Reference if choice.is_timed() => vec![reach::SAME_TIME, Span::ALL],
+            _ => Vec::new(),
+        };
         if matches!(choice.method, Method::AsOf { last: true, .. }) {
             inputs.reverse();
+            reach.reverse();
         }
         let shown = |(index, column): (usize, &Option<(usize, usize)>)| {
             column.map_or(mark, |(side, index)| place(side, index)).filter(|_| needs.columns.contains(&index))
@@ -113,7 +119,7 @@ impl Lowering<'_> {
             ties: ties.chain(mark).filter(|_| needs.ties).collect(),
             origin: None,
             weight,
-            node: self.add(inputs, meaning, schema, step, text::describe(&choice)),
+            node: self.add_reaching(reach, inputs, meaning, schema, step, text::describe(&choice)),
         };
         self.project(&stream, after, self.kept(&stream, &needs))
     }

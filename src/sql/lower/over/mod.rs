@@ -15,7 +15,7 @@ use samestream_operators::over::{Frame, Over, Pace};
 
 use super::calls;
 use super::facts::{Facts, Role};
-use super::{Lowering, Needs, Outputs, Stream};
+use super::{Lowering, Needs, Outputs, Stream, reach};
 use crate::graph::Step;
 use crate::sql::error::Result;
 use crate::sql::scalar::column;
@@ -176,7 +176,14 @@ impl Lowering<'_> {
         // Equal rows may have been given different results, which must then order them.
         stream.ties.extend((first_result..schema.fields().len()).filter(|_| order.is_some()));
         let over = Over { input: KeyedInput { schema: input, time, keys, ties }, pace, calls, peers, schema };
-        stream.node = self.add(vec![stream.node], meaning, over.schema.clone(), Step::operator(over), description);
+        stream.node = self.add_reaching(
+            vec![reach::of_over(&over)],
+            vec![stream.node],
+            meaning,
+            over.schema.clone(),
+            Step::operator(over),
+            description,
+        );
         wait_for_end.iter().for_each(|what| self.graph.needs_end(stream.node, what));
         Ok(first_result)
     }

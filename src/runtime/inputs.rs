@@ -1,0 +1,120 @@
+//! What a replay reads each table from: `--input`, else its archive, else its own files.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+use samestream_connectors::files::FileSet;
+use samestream_connectors::options::likely;
+use samestream_connectors::source::{Opening, Request, SourceKind};
+use samestream_operators::time::Time;
+
+use super::intake::{Intake, Limit};
+use super::{UsageError, archive, period};
+use crate::graph::{ArchivePlan, BadRowLimit, Job, SourcePlan};
+
+/// Tables, and the file, folder or glob to read each from.
+pub type Given = [(String, PathBuf)];
+
+pub fn check_names(job: &Job, given: &Given) -> Result<()> {
+    let names = || job.sources.iter().map(|source| source.name.as_str());
+    if let Some((table, _)) = given.iter().find(|(table, _)| !names().any(|name| name.eq_ignore_ascii_case(table))) {
+        bail!(UsageError(format!(
+            "--input names `{table}`, which the job does not read; it reads `{}`",
+            likely(table, names()).map_or_else(|| names().join("`, `"), str::to_owned)
+        )));
+    }
+    Ok(())
+}
+
+/// Where a table's rows are.
+pub enum Place {
+    Given(String),
+    Archive(String),
+    Own(String),
+    Generated,
+}
+
+impl Place {
+    pub fn of(plan: &SourcePlan, given: &Given) -> Result<Self> {
+        let mut given = given.iter().filter(|(table, _)| table.eq_ignore_ascii_case(&plan.name));
+        let options = &plan.request.options;
+        Ok(match (given.next(), plan.kind) {
+            (Some(_), _) if given.next().is_some() => {
+                bail!(UsageError("it has two --input options; give one folder or glob".into()))
+            }
+            (Some((_, path)), _) => Self::Given(path.to_string_lossy().into_owned()),
+            _ if plan.archive.is_some() => Self::Archive(options.required(ArchivePlan::PATH)?),
+            (None, SourceKind::Files) => Self::Own(options.required("path")?),
+            (None, SourceKind::Datagen) => Self::Generated,
+            (None, SourceKind::Kafka | SourceKind::Stdin) => bail!(UsageError(format!(
+                "a replay reads files: pass --input {}=PATH, or run the job with an 'archive'",
+                plan.name
+            ))),
+        })
+    }
+
+    pub fn path(&self) -> Option<&str> {
+        match self {
+            Self::Given(path) | Self::Archive(path) | Self::Own(path) => Some(path),
+            Self::Generated => None,
+        }
+    }
+
+    pub fn list(&self, plan: &SourcePlan) -> Result<Input> {
+        let find = |path| FileSet::find(path, &plan.request.options.variables);
+        Ok(match self {
+            Self::Given(path) => match find(path)? {
+                files if files.has_folder(archive::DATE) => Input::Archive(files),
+                files => Input::Files(files),
+            },
+            Self::Archive(path) => {
+                Input::Archive(find(path).map_err(|error| error.context("cannot read its archive"))?)
+            }
+            Self::Own(path) => Input::Files(find(path)?),
+            Self::Generated => Input::Generated,
+        })
+    }
+}
+
+#[derive(Clone)]
+pub enum Input {
+    Archive(FileSet),
+    /// All of their rows count.
+    Files(FileSet),
+    Generated,
+}
+
+/// How much of an input counts.
+pub struct Scope {
+    pub include_late: bool,
+    /// Rows of other event times may be left out.
+    pub times: Range<Time>,
+    pub limit: Limit,
+}
+
+impl Scope {
+    pub fn up_to(limit: Limit) -> Self {
+        Self { include_late: false, times: period::ALWAYS, limit }
+    }
+}
+
+impl Input {
+    pub fn open<'a>(&self, plan: &'a SourcePlan, scope: &Scope, opening: &Opening) -> Result<Intake<'a>> {
+        let source = match self {
+            Self::Archive(files) => archive::open(files, plan, scope.include_late, &scope.times, opening)?,
+            Self::Files(files) => {
+                files.open(&Request { times: scope.times.clone(), ..plan.request.clone() }, opening)?
+            }
+            Self::Generated => plan.kind.open(&plan.request, opening)?,
+        };
+        let mut intake = Intake::new(plan, Some(source), Default::default());
+        intake.limit = scope.limit;
+        if let Self::Archive(_) = self {
+            // The live job went on past them.
+            intake.max_bad_rows = Some(BadRowLimit::Percent(100.0));
+        }
+        Ok(intake)
+    }
+}

@@ -1,0 +1,117 @@
+//! Computes a chunk's columns, and takes out the rows that cannot be used.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Field, Schema, UInt64Type};
+use samestream_connectors::source::{Chunk, Fault};
+use samestream_operators::time::{Time, Times, VALID};
+
+use super::lateness::retimed;
+use crate::graph::{ORIGIN, SourcePlan};
+use crate::runtime::archive::Entry;
+use crate::runtime::rejects::{Provenance, Reject};
+
+/// A chunk whose rows can all be used.
+pub struct Checked {
+    pub partition: usize,
+    pub batch: RecordBatch,
+    pub received_ms: Option<Vec<i64>>,
+    pub provenance: Provenance,
+    pub unreadable: Vec<(usize, Reject)>,
+    pub tombstones: usize,
+    /// What an archive says of its rows: those that were late, and how many were admitted.
+    pub late: Vec<Reject>,
+    pub admitted: usize,
+    /// For the table's archive, if that is being written.
+    pub entry: Option<Entry>,
+}
+
+/// Adds the column that names each row's record: `number` is its chunk's place in the step.
+pub fn with_origins(rows: &RecordBatch, number: usize) -> Result<RecordBatch> {
+    let origins: ArrayRef =
+        Arc::new(UInt64Array::from_iter_values((0..rows.num_rows() as u64).map(|row| (number as u64) << 32 | row)));
+    let fields = [&rows.schema_ref().fields()[..], &[Field::new(ORIGIN, DataType::UInt64, true).into()]].concat();
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), [rows.columns(), &[origins]].concat())?)
+}
+
+pub fn record_rows(batch: &RecordBatch) -> impl Iterator<Item = usize> {
+    let origins = batch.column(batch.num_columns() - 1).as_primitive::<UInt64Type>();
+    origins.values().iter().map(|&origin| origin as u32 as usize)
+}
+
+pub fn without(batch: RecordBatch, rows: impl IntoIterator<Item = usize>) -> Result<RecordBatch> {
+    let mut keep = None;
+    rows.into_iter().for_each(|row| keep.get_or_insert_with(|| vec![true; batch.num_rows()])[row] = false);
+    Ok(keep.map_or(Ok(batch.clone()), |keep| filter_record_batch(&batch, &BooleanArray::from(keep)))?)
+}
+
+/// `floor` is the watermark that files promised for these rows.
+pub fn check(plan: &SourcePlan, chunk: Chunk, number: usize, floor: Option<Time>) -> Result<Checked> {
+    let Chunk { partition, rows, faults, received_ms, records } = chunk;
+    let gone = faults.iter().filter(|(_, fault)| !matches!(fault, Fault::Admitted(_) | Fault::Undecoded(_)));
+    let batch = without(with_origins(&rows, number)?, gone.map(|(row, _)| *row))?;
+    let (mut unreadable, mut late, mut admitted, mut tombstones) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    for (row, fault) in faults {
+        match fault {
+            Fault::Unreadable(reason) => unreadable.push((row, reason)),
+            Fault::Late(reason) => late.push((row, reason)),
+            Fault::Admitted(time) => admitted.push((row, time)),
+            Fault::Tombstone => tombstones += 1,
+            Fault::Undecoded(_) => {}
+        }
+    }
+
+    let mut failed = Vec::new();
+    let batch = plan.compute.apply(&batch, &mut failed)?;
+    unreadable.extend(failed.into_iter().filter_map(|failure| Some((failure.origin? as u32 as usize, failure.reason))));
+    let flaws = flaws(plan, &batch);
+    let records_of: Vec<_> = record_rows(&batch).take(flaws.last().map_or(0, |(row, _)| row + 1)).collect();
+    let batch = without(batch, flaws.iter().map(|(row, _)| *row))?;
+    unreadable.extend(flaws.into_iter().map(|(row, reason)| (records_of[row], reason)));
+
+    let batch = plan.timing.map_or(Ok(batch.clone()), |timing| retimed(&batch, timing.column, &admitted))?;
+    if let Some((timing, floor)) = plan.timing.zip(floor).filter(|_| batch.num_rows() > 0) {
+        let (min, _) = Times::of(batch.column(timing.column)).bounds();
+        ensure!(
+            min >= floor,
+            "from {} on there are times before the least that the file's statistics give: write the file again",
+            records.position(0)
+        );
+    }
+    let provenance = Provenance { table: plan.name.clone(), records, rows };
+    let unreadable = unreadable
+        .into_iter()
+        .map(|(row, reason)| Ok((row, provenance.reject(row, reason)?)))
+        .collect::<Result<_>>()?;
+    let late = late.into_iter().map(|(row, reason)| provenance.reject(row, reason)).collect::<Result<_>>()?;
+    let admitted = admitted.len();
+    Ok(Checked { partition, batch, received_ms, provenance, unreadable, tombstones, late, admitted, entry: None })
+}
+
+/// The rows that lack an event time or a `NOT NULL` column, in order.
+fn flaws(plan: &SourcePlan, batch: &RecordBatch) -> Vec<(usize, String)> {
+    let name = |column: usize| batch.schema_ref().field(column).name();
+    let nulls = |column: usize| {
+        batch.column(column).nulls().into_iter().flat_map(|nulls| (0..nulls.len()).filter(|&row| nulls.is_null(row)))
+    };
+    let mut flaws = Vec::new();
+    if let Some(column) = plan.timing.map(|timing| timing.column) {
+        flaws.extend(
+            nulls(column).map(|row| (row, format!("it has no event time: `{}` is missing or null", name(column)))),
+        );
+        let times = Times::of(batch.column(column));
+        let outside = times.iter().enumerate().filter(|(_, time)| !VALID.contains(time));
+        flaws.extend(outside.map(|(row, _)| {
+            (row, format!("its event time `{}` is outside the years 1 to 9999; is its unit right?", name(column)))
+        }));
+    }
+    for &column in &plan.not_null {
+        flaws.extend(nulls(column).map(|row| (row, format!("`{}` is NOT NULL, but is missing or null", name(column)))));
+    }
+    flaws.sort_by_key(|(row, _)| *row);
+    flaws.dedup_by_key(|(row, _)| *row);
+    flaws
+}

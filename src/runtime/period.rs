@@ -1,0 +1,76 @@
+//! `--from` and `--to`: which results a replay keeps, and which rows it needs for them.
+
+use std::ops::Range;
+
+use anyhow::{Result, bail, ensure};
+use arrow::array::timezone::Tz;
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+use samestream_operators::join::{Span, UNBOUNDED};
+use samestream_operators::time::{END, START, Time};
+
+use super::UsageError;
+use crate::graph::{Job, ResultTime, SinkPlan, Step};
+
+pub const ALWAYS: Range<Time> = START..END;
+
+/// Times without an offset are in the job's zone.
+pub fn parse(job: &Job, from: Option<&str>, to: Option<&str>) -> Result<Range<Time>> {
+    let zone: Tz = job.zone.as_deref().unwrap_or("+00:00").parse()?;
+    let time = |option: &str, text: &str| match string_to_datetime(&zone, text) {
+        Ok(time) => Ok(time.timestamp_micros()),
+        Err(_) => bail!(UsageError(format!("{option} is '{text}': write 2025-03-01, or '2025-03-01 09:30:00'"))),
+    };
+    let period = from.map_or(Ok(START), |from| time("--from", from))?..to.map_or(Ok(END), |to| time("--to", to))?;
+    ensure!(!period.is_empty(), UsageError("--from must be before --to, which is not itself included".into()));
+    Ok(period)
+}
+
+/// For each table, the event times of the rows that the period's results may be computed from.
+pub fn needed(job: &Job, period: &Range<Time>) -> Vec<Range<Time>> {
+    fn add(known: &mut Option<Range<Time>>, more: Range<Time>) {
+        *known = Some(known.take().map_or(more.clone(), |known| known.start.min(more.start)..known.end.max(more.end)));
+    }
+    let (mut nodes, mut tables) = (vec![None; job.nodes.len()], vec![None; job.sources.len()]);
+    job.sinks.iter().for_each(|sink| add(&mut nodes[sink.node], period.clone()));
+    for (index, node) in job.nodes.iter().enumerate().rev() {
+        let Some(Range { start, end }) = nodes[index].take() else { continue };
+        if let Step::Scan { source, .. } = node.step {
+            add(&mut tables[source], start..end);
+        }
+        for (place, &input) in node.inputs.iter().enumerate() {
+            let Span { least, most } = node.reach.get(place).copied().unwrap_or(Span::ALL);
+            let start = if start == START || least <= -UNBOUNDED { START } else { start.saturating_add(least) };
+            let end = if end == END || most >= UNBOUNDED { END } else { end.saturating_add(most) };
+            add(&mut nodes[input], start..end);
+        }
+    }
+    tables.into_iter().map(|times| times.unwrap_or(ALWAYS)).collect()
+}
+
+/// Keeps one sink's results of the period.
+pub struct Selection {
+    time: ResultTime,
+    period: Range<Time>,
+}
+
+impl Selection {
+    pub fn of(sink: &SinkPlan, period: &Range<Time>) -> Result<Option<Self>> {
+        match sink.time {
+            _ if *period == ALWAYS => Ok(None),
+            Some(time) => Ok(Some(Self { time, period: period.clone() })),
+            None => bail!(UsageError(format!(
+                "--from and --to choose results by their time, but `{}` shows none: select its event time, \
+                 or its window_end",
+                sink.name
+            ))),
+        }
+    }
+
+    pub fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let is_within = |time: Option<Time>| time.is_some_and(|time| self.period.contains(&time));
+        let kept: Vec<_> = self.time.of(batch).into_iter().map(is_within).collect();
+        Ok(filter_record_batch(batch, &BooleanArray::from(kept))?)
+    }
+}
