@@ -43,10 +43,11 @@ impl Display for Verdict {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         for sink in &self.sinks {
             let (name, live, replayed) = (&sink.name, HumanCount(sink.live_rows), HumanCount(sink.replayed_rows));
+            let rows = if sink.live_rows == 1 { "row" } else { "rows" };
             if sink.is_identical {
-                writeln!(out, "{name}: identical, {live} rows")?;
+                writeln!(out, "{name}: identical, {live} {rows}")?;
             } else {
-                writeln!(out, "{name}: DIFFERENT, {live} rows live and {replayed} replayed")?;
+                writeln!(out, "{name}: DIFFERENT, {live} {rows} live and {replayed} replayed")?;
             }
             sink.differences.iter().try_for_each(|difference| writeln!(out, "  {difference}"))?;
             sink.causes.iter().try_for_each(|cause| writeln!(out, "  likely cause: {cause}"))?;

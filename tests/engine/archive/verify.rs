@@ -1,5 +1,9 @@
 //! `verify`: its verdicts, and the causes that it names.
 
+use itertools::Itertools;
+use rand::prelude::{RngExt, SeedableRng, StdRng};
+use serde_json::json;
+
 use super::{ARCHIVED, CAUGHT_UP, DRAINED, FILES, SUMS, archive_files, events, job, send, table};
 use crate::support::Folder;
 
@@ -106,6 +110,39 @@ fn an_updating_result_is_compared_as_the_table_that_it_has_come_to() {
     assert_eq!(folder.succeeds("verify job.sql").stdout, "result: identical, 3 rows\n");
     folder.write("lake.jsonl", events(2..=33));
     differs(&folder, FROM_LAKE, &["part = 1: total is 176 live, and 175 replayed"]);
+}
+
+#[test]
+fn every_kind_of_step_stands_where_a_replay_to_the_checkpoint_does() {
+    let queries = [
+        "SELECT window_end, COUNT(DISTINCT v) AS n
+         FROM TABLE(SESSION(TABLE events PARTITION BY k, DESCRIPTOR(ts), INTERVAL '4' SECOND))
+         GROUP BY k, window_start, window_end",
+        "SELECT a.id, b.v FROM events a LEFT JOIN events b
+         ON a.k = b.k AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '3' SECOND",
+        "SELECT a.id, b.k FROM events a LEFT JOIN events b ON a.id = b.v",
+        "SELECT k, SUM(v) AS total FROM events GROUP BY k ORDER BY total DESC, k LIMIT 2",
+        "SELECT * FROM events QUALIFY ROW_NUMBER() OVER (PARTITION BY k, v ORDER BY ts) = 1",
+        "SELECT id, LEAD(v) OVER (PARTITION BY k ORDER BY ts) AS later,
+           ARRAY_AGG(v) OVER (PARTITION BY k ORDER BY ts ROWS 2 PRECEDING) AS recent FROM events",
+        "SELECT * FROM events MATCH_RECOGNIZE (PARTITION BY k ORDER BY ts MEASURES B.id AS id
+           PATTERN (A B) WITHIN INTERVAL '9' SECOND DEFINE A AS A.v < 3, B AS B.v > 3)",
+    ];
+    let sinks =
+        queries.iter().zip(0..).map(|(query, number)| format!("CREATE TABLE r{number} {BLACKHOLE} AS {query};"));
+    let sql = table(&format!("{ARCHIVED}, 'late-rows' = 'admit'")) + &sinks.collect::<String>();
+    let (folder, mut random) = (Folder::with_job(&sql), StdRng::seed_from_u64(1));
+    for (round, command) in (0..).zip([CAUGHT_UP, CAUGHT_UP, DRAINED]) {
+        let row = |id: i64| {
+            let [k, v, behind] = [4, 9, 20].map(|end| random.random_range(0..end));
+            json!({"id": id, "k": k.to_string(), "v": v, "ts": id - behind})
+        };
+        send(&folder, &format!("{round}.jsonl"), (round * 100..round * 100 + 100).map(row).join("\n"));
+        folder.succeeds(command);
+        let printed = folder.succeeds("verify job.sql").stdout;
+        assert!(printed.lines().count() == queries.len() && !printed.contains(" 0 rows"), "{printed}");
+    }
+    differs(&folder, "verify job.sql --input events=in", &["rows that were late"]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use futures::executor::block_on;
 use itertools::Itertools;
 use object_store::{ObjectStore, ObjectStoreExt};
-use samestream::{Format, Job, ReplayOptions, Settings};
+use samestream::{Format, Job, ReplayOptions, Settings, Verdict, VerifyOptions};
 use serde_json::Value;
 
 use super::log::{DELAY_MS, Kind};
@@ -116,6 +116,15 @@ fn rows_in_files(world: &World, folder: &str) -> Vec<Row> {
     texts.flat_map(|text| text.unwrap().split_inclusive(|&byte| byte == b'\n').map(json_row).collect_vec()).collect()
 }
 
+fn copy_of(world: &World, prefix: &str) -> Folder {
+    let (folder, objects) = (Folder::new(), world.objects.list(Some(&prefix.into())));
+    for object in block_on(objects.try_collect::<Vec<_>>()).unwrap() {
+        let bytes = block_on(async { world.objects.get(&object.location).await?.bytes().await });
+        folder.write(object.location.as_ref(), bytes.unwrap());
+    }
+    folder
+}
+
 fn rows_in(world: &World, (name, connector, _): &Sink) -> Vec<Row> {
     let records = world.peers.lock().shown.get(*name).cloned().unwrap_or_default();
     let latest = || BTreeMap::from_iter(records.clone()).into_values().flatten();
@@ -148,15 +157,12 @@ impl Planned {
         assert!(set_aside.is_empty(), "{set_aside:?} was never sent");
         self.check_replay(world, &folder, |table| format!("{table}.jsonl"));
         if has_archives(self.sinks) {
-            let folder = Folder::new();
-            for path in block_on(
-                world.objects.list(Some(&"archive".into())).map_ok(|object| object.location).try_collect::<Vec<_>>(),
-            )
-            .unwrap()
-            {
-                folder.write(path.as_ref(), block_on(async { world.objects.get(&path).await?.bytes().await }).unwrap());
-            }
-            self.check_replay(world, &folder, |table| format!("archive/{table}"));
+            self.check_replay(world, &copy_of(world, "archive"), |table| format!("archive/{table}"));
+            let state = copy_of(world, "state/checkpoint");
+            let inputs = TABLES.map(|table| (table.to_owned(), folder.path(&format!("{table}.jsonl")))).into();
+            let options = VerifyOptions { state: state.path("state"), inputs };
+            let verdict = samestream::verify(&self.job, &options, &Settings { threads: 1, ..super::DEFAULTS.clone() });
+            assert!(verdict.as_ref().is_ok_and(Verdict::is_identical), "{verdict:?}");
         }
     }
 
