@@ -20,6 +20,8 @@ use crate::runtime::tally::{Hashed, Tally, chain};
 const MOST_STRETCHES: usize = 1 << 18;
 const STRETCHES_READ: usize = 32;
 const MOST_SHOWN: usize = 5;
+/// Of the live rows with one time and key, so many are searched for a replayed one like them.
+const MOST_PAIRED: usize = 50;
 
 pub struct Found {
     /// Live and replayed, before the horizon.
@@ -121,7 +123,7 @@ fn texts(plan: &SinkPlan, batch: &RecordBatch, row: usize) -> Result<Vec<String>
 
 /// For rows with one time and key. A live and a replayed one that are most alike are taken for the same.
 fn describe(plan: &SinkPlan, rows: Vec<Surplus>) -> Vec<String> {
-    let (live, mut replayed): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.count > 0);
+    let (mut live, mut replayed): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.count > 0);
     let (name, columns) = (|column: usize| plan.schema.field(column).name(), 0..plan.schema.fields().len());
     let heading = plan.time.map(|time| time.column).into_iter().chain(key_of(plan)).unique().collect_vec();
     let shown = |row: &Surplus, columns: &[usize]| {
@@ -132,21 +134,20 @@ fn describe(plan: &SinkPlan, rows: Vec<Surplus>) -> Vec<String> {
         let times = if row.count.abs() > 1 { format!(" ({} times)", row.count.abs()) } else { String::new() };
         format!("only {side}{times}: {}", shown(row, &columns))
     };
+    let unequal = |row: &Surplus, other: &Surplus| {
+        columns.clone().filter(|&column| row.cells[column] != other.cells[column]).collect_vec()
+    };
     let mut lines = Vec::new();
-    for row in live.iter().take(MOST_SHOWN) {
-        let unequal =
-            |other: &Surplus| columns.clone().filter(|&column| row.cells[column] != other.cells[column]).collect_vec();
-        let Some(nearest) = replayed.iter().position_min_by_key(|other| unequal(other).len()) else {
-            lines.push(alone(row, "live"));
-            continue;
-        };
-        let other = replayed.swap_remove(nearest);
+    while lines.len() < MOST_SHOWN {
+        let pairs = (0..live.len().min(MOST_PAIRED)).cartesian_product(0..replayed.len());
+        let nearest = pairs.min_by_key(|&(row, other)| unequal(&live[row], &replayed[other]).len());
+        let Some((row, other)) = nearest.map(|(row, other)| (live.remove(row), replayed.remove(other))) else { break };
         let change =
             |column| format!("{} is {} live, and {} replayed", name(column), row.cells[column], other.cells[column]);
-        lines.push(format!("{}: {}", shown(row, &heading), unequal(&other).into_iter().map(change).join("; ")));
+        lines.push(format!("{}: {}", shown(&row, &heading), unequal(&row, &other).into_iter().map(change).join("; ")));
     }
-    lines.extend(replayed.iter().map(|row| alone(row, "replayed")));
-    lines
+    let unpaired = live.iter().map(|row| alone(row, "live")).chain(replayed.iter().map(|row| alone(row, "replayed")));
+    lines.into_iter().chain(unpaired).take(MOST_SHOWN).collect()
 }
 
 /// What the tallies alone can tell.
