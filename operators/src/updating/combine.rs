@@ -16,7 +16,7 @@ use samestream_state::{Share, hash_key, row_words, same_key};
 
 use crate::aggregate::{Accumulator, Aggregate, Removal};
 use crate::keyed::{KeyedInput, Wanted};
-use crate::packed::{Layout, Packer, unpack};
+use crate::packed::{Layout, Packed, Packer, unpack};
 use crate::time::{END, START, Time};
 use crate::{BATCH_ROWS, Flow, Operator, Resources, SetAside};
 
@@ -72,8 +72,35 @@ impl Table {
     fn bytes(&self) -> usize {
         self.index.allocation_size() + size_of_val(&*self.keys) + size_of_val(&*self.accumulators)
     }
+
+    /// The number of each key, in short passes, within which the cache misses of many rows overlap.
+    fn numbers(&mut self, keys: &Packed, count: usize, aggregates: &[Aggregate]) -> Vec<usize> {
+        let hashes: Vec<_> = (0..count).map(|row| hash_key(keys.row(row))).collect();
+        let guesses: Vec<_> = hashes.iter().map(|&hash| self.index.find(hash, |_| true).copied()).collect();
+        let touch = |&(at, _): &(u32, u32)| self.keys[at as usize];
+        std::hint::black_box(guesses.iter().flatten().map(touch).fold(0, u64::wrapping_add));
+        let number = |(row, guess): (usize, Option<(u32, u32)>)| match guess {
+            Some((at, number)) if same_key(key_at(&self.keys, at as usize), keys.row(row)) => number as usize,
+            _ => self.find_or_add(hashes[row], keys.row(row), aggregates),
+        };
+        guesses.into_iter().enumerate().map(number).collect()
+    }
+
+    #[cold]
+    fn find_or_add(&mut self, hash: u64, key: &[u64], aggregates: &[Aggregate]) -> usize {
+        let known = &mut self.keys;
+        if let Some(&(_, number)) = self.index.find(hash, |&(at, _)| same_key(key_at(known, at as usize), key)) {
+            return number as usize;
+        }
+        let new = (known.len() as u32, self.index.len() as u32);
+        known.extend_from_slice(key);
+        self.index.insert_unique(hash, new, |&(at, _)| hash_key(key_at(known, at as usize)));
+        self.accumulators.extend(aggregates.iter().map(|aggregate| aggregate.empty(Removal::Never)));
+        new.1 as usize
+    }
 }
 
+#[inline]
 fn key_at(keys: &[u64], start: usize) -> &[u64] {
     &keys[start..][..row_words(&keys[start..])]
 }
@@ -105,23 +132,13 @@ impl Combiner {
         let (Combining { input, weight, wanted, aggregates, .. }, count) = (&self.plan, batch.num_rows());
         let keys = Packer::of_keys(&self.key_layout, input.keys.iter().map(|&key| batch.column(key)))?;
         let keys = keys.pack(count);
-        // In passes of their own, so that the cache misses of neighbouring rows overlap.
-        let hashes: Vec<_> = (0..count).map(|row| hash_key(keys.row(row))).collect();
-        let number = |(row, &hash): (usize, &u64)| {
-            let (key, known) = (keys.row(row), &mut table.keys);
-            if let Some(&(_, number)) = table.index.find(hash, |&(at, _)| same_key(key_at(known, at as usize), key)) {
-                return number as usize;
-            }
-            let new = (known.len() as u32, table.index.len() as u32);
-            known.extend_from_slice(key);
-            table.index.insert_unique(hash, new, |&(at, _)| hash_key(key_at(known, at as usize)));
-            table.accumulators.extend(aggregates.iter().map(|aggregate| aggregate.empty(Removal::Never)));
-            new.1 as usize
-        };
-        let numbers: Vec<_> = hashes.iter().enumerate().map(number).collect();
+        let numbers = table.numbers(&keys, count, aggregates);
         let rows = Packer::new(&self.row_layout, wanted.of(batch))?.pack(count);
         let weights = weight.map(|weight| batch.column(weight).as_primitive::<Int64Type>().values());
         for (place, aggregate) in aggregates.iter().enumerate() {
+            let is_count = |number: &&usize| matches!(table.accumulators[*number * aggregates.len() + place], Accumulator::Count(_));
+            // Brings them into the cache.
+            std::hint::black_box(numbers.iter().filter(is_count).count());
             for (row, number) in numbers.iter().enumerate() {
                 if weights.is_none_or(|weights| weights[row] > 0) {
                     aggregate.add(&mut table.accumulators[number * aggregates.len() + place], rows.row(row), 1);
