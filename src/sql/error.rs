@@ -89,6 +89,16 @@ impl From<Problem> for DataFusionError {
     }
 }
 
+/// DataFusion says three times over that a call's types are wrong.
+fn brief(message: &str) -> String {
+    let call = message.split_once("matches the given name and argument types '").and_then(|(_, rest)| rest.split_once('\''));
+    let Some(((call, _), (_, candidates))) = call.zip(message.split_once("Candidate functions:")) else {
+        return message.to_owned();
+    };
+    let candidates: Vec<_> = candidates.lines().map(str::trim).filter(|line| !line.is_empty()).take(4).collect();
+    format!("the arguments of {call} have the wrong types: add a CAST. It takes {}", candidates.join(" or "))
+}
+
 impl From<DataFusionError> for Problem {
     fn from(error: DataFusionError) -> Self {
         let first = error.iter().next().unwrap_or(&error);
@@ -108,7 +118,7 @@ impl From<DataFusionError> for Problem {
                 cause.downcast_ref().cloned().unwrap_or_else(|| Self::new(cause.to_string()))
             }
             // A message on a function quotes its name first.
-            other => Self::near(other.message().split('\'').nth(1).unwrap_or_default(), other.message()),
+            other => Self::near(other.message().split('\'').nth(1).unwrap_or_default(), brief(&other.message())),
         };
         if let Some(span) = first.diagnostic().and_then(|diagnostic| diagnostic.span) {
             problem.place = Place::At(Location::new(span.start.line, span.start.column));

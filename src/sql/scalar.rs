@@ -90,7 +90,7 @@ impl Compiler {
         // `CAST_TO_TYPE` becomes a cast only when it is simplified.
         let converted = |expression| conversions::rewrite(expression, schema);
         let coerced = comparisons::rewrite(simplifier.coerce(expression, schema)?, schema)?;
-        let once = simplifier.simplify(converted(coerced)?)?;
+        let once = simplifier.simplify(converted(conversions::round_quotients(coerced, schema)?)?)?;
         Ok(simplifier.simplify(converted(once)?)?)
     }
 

@@ -4,7 +4,7 @@ use std::fmt::{Debug, UpperExp, Write};
 
 use anyhow::Context;
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Date32Type, Float32Type, Float64Type, TimeUnit};
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Date32Type, Float32Type, Float64Type, TimeUnit};
 use chrono::NaiveDate;
 use datafusion_common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, Result};
@@ -31,6 +31,27 @@ pub fn rewrite(expression: Expr, schema: &DFSchema) -> Result<Expr> {
         Ok(replaced.map_or(Transformed::no(node), Transformed::yes))
     };
     expression.transform_down_up(|node| compared_in_micros(node, schema), replace).data()
+}
+
+/// Arrow cuts a decimal quotient off, so this computes one more place and rounds it away. Apply it only once.
+pub fn round_quotients(expression: Expr, schema: &DFSchema) -> Result<Expr> {
+    let round = |node: Expr| {
+        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Divide, right }) = &node else {
+            return Ok(Transformed::no(node));
+        };
+        let (DataType::Decimal128(digits, places), DataType::Decimal128(by_digits, by_places)) =
+            (left.get_type(schema)?, right.get_type(schema)?)
+        else {
+            return Ok(Transformed::no(node));
+        };
+        // Arrow shifts the dividend by the divisor's places and four more.
+        let fits = digits + 1 + by_places.unsigned_abs() + 4 <= DECIMAL128_MAX_PRECISION;
+        let decimal = if fits { DataType::Decimal128 } else { DataType::Decimal256 };
+        let finer =
+            cast((**left).clone(), decimal(digits + 1, places + 1)) / cast((**right).clone(), decimal(by_digits, by_places));
+        Ok(Transformed::yes(cast(finer, node.get_type(schema)?)))
+    };
+    expression.transform_up(round).data()
 }
 
 /// DataFusion compares a timestamp with text or a date in nanoseconds, which end in the year 2262.
