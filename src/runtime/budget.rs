@@ -13,6 +13,9 @@ use crate::graph::Job;
 /// touching their memory costs.
 const MOST_STEP_ROWS: usize = 640 << 10;
 
+/// The same for a job with no time-based step, whose keys gain little from seeing many rows at once.
+const MOST_UNTIMED_STEP_ROWS: usize = 160 << 10;
+
 const UNKNOWN_MACHINE_BYTES: usize = 2 << 30;
 
 pub fn allowed_bytes() -> usize {
@@ -36,7 +39,9 @@ impl Budget {
         let bytes = settings.memory_bytes;
         // Three steps are in flight, and a keyed step holds its rows both packed and as columns.
         let columns = job.nodes.iter().map(|node| node.schema.fields().len()).max().unwrap_or(0);
-        let step_rows = (bytes / 5 / (256 + 32 * columns)).clamp(1024, MOST_STEP_ROWS * settings.threads.max(2));
+        let is_timed = job.sources.iter().any(|source| source.timing.is_some());
+        let most = if is_timed { MOST_STEP_ROWS } else { MOST_UNTIMED_STEP_ROWS };
+        let step_rows = (bytes / 5 / (256 + 32 * columns)).clamp(1024, most * settings.threads.max(2));
         Self {
             bytes,
             step_rows: settings.step_rows.unwrap_or(step_rows).max(1),

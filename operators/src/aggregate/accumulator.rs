@@ -49,6 +49,7 @@ impl Accumulator {
         match self {
             Self::SlidingBest(queue) => queue.touch(),
             Self::CountDistinct(counts) => counts.touch(),
+            Self::Large(large) if let Large::Sorted(sorted, _) = &**large => sorted.touch(),
             _ => 0,
         }
     }

@@ -39,6 +39,11 @@ pub fn continuous(sorted: &mut Sorted, rank: Rank, number: Number) -> Option<Val
     if near == far && !matches!(number, Number::Decimal(_)) {
         return float(number.float(near));
     }
+    // The median of an even number of values, for which big integers are too slow.
+    let is_float = |cell| number == Number::Float || (number == Number::Integer && number.float(cell).abs() < 9e15);
+    if 2 * beyond == Rank::WHOLE && is_float(near) && is_float(far) {
+        return float(number.float(near).midpoint(number.float(far)) + 0.0);
+    }
     let weighted = |cell, weight| {
         number.exact(cell).map(|(mantissa, exponent)| Dyadic::new(BigInt::from(mantissa) * weight, exponent))
     };

@@ -1,6 +1,7 @@
 //! Values in order, each with how often it occurs, to be found by rank.
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::packed::{Cell, Value};
 
@@ -10,7 +11,7 @@ const RUN_VALUES: usize = 128;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Sorted {
     /// None is empty.
-    runs: Vec<Run>,
+    runs: SmallVec<[Run; 1]>,
     rows: i64,
     /// The run that last held a wanted rank, and the rows before it. The next is seldom far away.
     finger: (usize, i64),
@@ -32,7 +33,7 @@ impl Sorted {
     /// Returns how often the value now occurs.
     pub fn add(&mut self, cell: Cell, times: i64) -> i64 {
         if self.runs.is_empty() {
-            self.runs = vec![Run::default()];
+            self.runs.push(Run::default());
         }
         let index = self.runs[1..].partition_point(|run| run.values[0].0.cell() <= cell);
         let run = &mut self.runs[index];
@@ -105,6 +106,13 @@ impl Sorted {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Run>() * self.runs.capacity() + self.value_bytes
+        size_of::<Run>() * (self.runs.capacity() - 1) + self.value_bytes
+    }
+
+    /// See [`samestream_state::KeyState::touch`]. Only where there are few values is it known which are needed.
+    #[inline]
+    pub fn touch(&self) -> usize {
+        let [run] = &self.runs[..] else { return 0 };
+        run.values.iter().step_by(2).map(|(_, count)| *count as usize).fold(0, usize::wrapping_add)
     }
 }

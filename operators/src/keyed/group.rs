@@ -40,8 +40,9 @@ impl<L: PerKey> Step<'_, L> {
             self.deliver(index, rows, group, &mut out)?;
         }
         if wakes {
-            for id in group.due(self.watermark, self.wake_limit)? {
-                self.update(group, id, &[], &mut out)?;
+            for ids in group.due(self.watermark, self.wake_limit)?.chunks(WARMED_KEYS) {
+                group.warm(ids.iter().copied());
+                ids.iter().try_for_each(|&id| self.update(group, id, &[], &mut out))?;
             }
         }
         group.settle()?;

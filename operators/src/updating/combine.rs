@@ -1,28 +1,30 @@
-//! Aggregates rows on the thread that has them, before they are split by key.
+//! Aggregates the rows of hot keys on the thread that has them, before rows are split by key.
 //!
-//! A hot key then costs its key group one row for each thread, and not one for each event. Since
-//! accumulators merge exactly, results do not depend on which rows were combined, so combining can
-//! stop for a while wherever keys turn out too rare for it to pay.
+//! A hot key then costs its key group one row for each thread, and not one for each event. Each thread
+//! has a small table for the first keys that it meets, which tend to be the hot ones; the rows of all
+//! others pass. Since accumulators merge exactly, results do not depend on which rows were combined.
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::array::{ArrayRef, AsArray, BinaryViewBuilder, Int64Array, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, Int64Array, RecordBatch, new_null_array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use hashbrown::HashTable;
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use samestream_state::{Share, hash_key, row_words, same_key};
+use samestream_state::{hash_key, row_words, same_key};
 
 use crate::aggregate::{Accumulator, Aggregate, Removal};
 use crate::keyed::{KeyedInput, Wanted};
-use crate::packed::{Layout, Packed, Packer, unpack};
+use crate::packed::{Layout, Packer, unpack};
 use crate::time::{END, START, Time};
 use crate::{BATCH_ROWS, Flow, Operator, Resources, SetAside};
 
-/// Beyond this a thread's table misses the processor's caches as often as the key groups do.
-const MOST_KEYS: usize = 512 << 10;
-/// After combining has not paid, this many times as many rows pass as they are.
+/// A larger table misses the processor's caches, which costs more than sending a row to its key group.
+const MOST_TABLE_BYTES: usize = 3 << 20;
+/// After combining has not paid, this many times as many rows pass untried.
 const REST: usize = 16;
 
 /// The input with one more column, which holds the accumulators of a row that stands for many.
@@ -45,10 +47,11 @@ pub(super) struct Combining {
 
 impl Combining {
     pub fn before(self, keyed: Box<dyn Operator>, resources: &Resources) -> Box<dyn Operator> {
-        let table = |_| Mutex::new((Table::default(), resources.keys.join()));
-        let holds = self.may_hold && self.aggregates.iter().all(Aggregate::is_bounded);
+        let (threads, holds) =
+            (rayon::current_num_threads(), self.may_hold && self.aggregates.iter().all(Aggregate::is_bounded));
         let combiner = Combiner {
-            tables: (0..rayon::current_num_threads()).map(table).collect(),
+            tables: (0..threads).map(|_| Mutex::default()).collect(),
+            table_bytes: MOST_TABLE_BYTES.min(128 * resources.step_rows / threads),
             key_layout: self.input.key_layout(),
             row_layout: self.wanted.layout(),
             plan: self,
@@ -64,45 +67,36 @@ struct Table {
     keys: Vec<u64>,
     /// Key by key.
     accumulators: Vec<Accumulator>,
-    rows: usize,
-    rows_to_pass: usize,
-}
-
-impl Table {
-    fn bytes(&self) -> usize {
-        self.index.allocation_size() + size_of_val(&*self.keys) + size_of_val(&*self.accumulators)
-    }
-
-    /// The number of each key, in short passes, within which the cache misses of many rows overlap.
-    fn numbers(&mut self, keys: &Packed, count: usize, aggregates: &[Aggregate]) -> Vec<usize> {
-        let hashes: Vec<_> = (0..count).map(|row| hash_key(keys.row(row))).collect();
-        let guesses: Vec<_> = hashes.iter().map(|&hash| self.index.find(hash, |_| true).copied()).collect();
-        let touch = |&(at, _): &(u32, u32)| self.keys[at as usize];
-        std::hint::black_box(guesses.iter().flatten().map(touch).fold(0, u64::wrapping_add));
-        let number = |(row, guess): (usize, Option<(u32, u32)>)| match guess {
-            Some((at, number)) if same_key(key_at(&self.keys, at as usize), keys.row(row)) => number as usize,
-            _ => self.find_or_add(hashes[row], keys.row(row), aggregates),
-        };
-        guesses.into_iter().enumerate().map(number).collect()
-    }
-
-    #[cold]
-    fn find_or_add(&mut self, hash: u64, key: &[u64], aggregates: &[Aggregate]) -> usize {
-        let known = &mut self.keys;
-        if let Some(&(_, number)) = self.index.find(hash, |&(at, _)| same_key(key_at(known, at as usize), key)) {
-            return number as usize;
-        }
-        let new = (known.len() as u32, self.index.len() as u32);
-        known.extend_from_slice(key);
-        self.index.insert_unique(hash, new, |&(at, _)| hash_key(key_at(known, at as usize)));
-        self.accumulators.extend(aggregates.iter().map(|aggregate| aggregate.empty(Removal::Never)));
-        new.1 as usize
-    }
+    combined_rows: usize,
+    missed_rows: usize,
+    resting_rows: usize,
 }
 
 #[inline]
-fn key_at(keys: &[u64], start: usize) -> &[u64] {
-    &keys[start..][..row_words(&keys[start..])]
+fn key_at(keys: &[u64], start: u32) -> &[u64] {
+    let words = &keys[start as usize..];
+    &words[..row_words(words)]
+}
+
+impl Table {
+    #[inline]
+    fn find(&self, hash: u64, key: &[u64]) -> Option<u32> {
+        self.index.find(hash, |&(at, _)| same_key(key_at(&self.keys, at), key)).map(|&(_, number)| number)
+    }
+
+    #[inline]
+    fn bytes(&self) -> usize {
+        size_of_val(&*self.keys) + size_of_val(&*self.accumulators)
+    }
+
+    #[cold]
+    fn admit(&mut self, hash: u64, key: &[u64], aggregates: &[Aggregate]) -> u32 {
+        let new = (self.keys.len() as u32, self.index.len() as u32);
+        self.keys.extend_from_slice(key);
+        self.index.insert_unique(hash, new, |&(at, _)| hash_key(key_at(&self.keys, at)));
+        self.accumulators.extend(aggregates.iter().map(|aggregate| aggregate.empty(Removal::Never)));
+        new.1
+    }
 }
 
 struct Combiner {
@@ -110,59 +104,60 @@ struct Combiner {
     key_layout: Layout,
     row_layout: Layout,
     /// One for each thread.
-    tables: Vec<Mutex<(Table, Share)>>,
+    tables: Vec<Mutex<Table>>,
+    table_bytes: usize,
 }
 
 impl Combiner {
+    /// Returns what goes on to the key groups.
     fn take(&self, batch: &RecordBatch) -> Result<Vec<RecordBatch>> {
-        let thread = rayon::current_thread_index().unwrap_or(0) % self.tables.len();
-        let (table, share) = &mut *self.tables[thread].lock();
-        if table.rows_to_pass > 0 {
-            table.rows_to_pass = table.rows_to_pass.saturating_sub(batch.num_rows());
-            let columns = [batch.columns(), &[new_null_array(&DataType::BinaryView, batch.num_rows())]].concat();
-            return Ok(vec![RecordBatch::try_new(self.plan.input.schema.clone(), columns)?]);
-        }
-        self.add(table, batch)?;
-        share.report(table.bytes());
-        let is_full = table.index.len() > MOST_KEYS || table.keys.len() > 16 * MOST_KEYS || share.excess_bytes() > 0;
-        if is_full { self.flush(table, share) } else { Ok(Vec::new()) }
+        let table = &mut *self.tables[rayon::current_thread_index().unwrap_or(0) % self.tables.len()].lock();
+        let missed = if table.resting_rows > 0 { batch.clone() } else { self.add(table, batch)? };
+        table.resting_rows = table.resting_rows.saturating_sub(batch.num_rows());
+        let mut batches = if table.missed_rows > table.combined_rows { self.flush(table)? } else { Vec::new() };
+        let columns = [missed.columns(), &[new_null_array(&DataType::BinaryView, missed.num_rows())]].concat();
+        batches.push(RecordBatch::try_new(self.plan.input.schema.clone(), columns)?);
+        Ok(batches)
     }
 
-    fn add(&self, table: &mut Table, batch: &RecordBatch) -> Result<()> {
+    /// Returns the rows whose keys have no room.
+    fn add(&self, table: &mut Table, batch: &RecordBatch) -> Result<RecordBatch> {
         let (Combining { input, weight, wanted, aggregates, .. }, count) = (&self.plan, batch.num_rows());
-        let keys = Packer::of_keys(&self.key_layout, input.keys.iter().map(|&key| batch.column(key)))?;
-        let keys = keys.pack(count);
-        let numbers = table.numbers(&keys, count, aggregates);
-        let rows = Packer::new(&self.row_layout, wanted.of(batch))?.pack(count);
+        let keys = Packer::of_keys(&self.key_layout, input.keys.iter().map(|&key| batch.column(key)))?.pack(count);
+        let hashes: Vec<_> = (0..count).map(|row| hash_key(keys.row(row))).collect();
         let weights = weight.map(|weight| batch.column(weight).as_primitive::<Int64Type>().values());
+        let (mut found, mut missed) = (Vec::with_capacity(count), vec![true; count]);
+        for (row, hash) in hashes.into_iter().enumerate() {
+            let number = match table.find(hash, keys.row(row)) {
+                _ if weights.is_some_and(|weights| weights[row] != 1) => continue,
+                Some(number) => number,
+                None if table.bytes() < self.table_bytes => table.admit(hash, keys.row(row), aggregates),
+                None => continue,
+            };
+            found.push((row as u32, number));
+            missed[row] = false;
+        }
+        let rows = Packer::new(&self.row_layout, wanted.of(batch))?.pack(count);
+        // One function at a time, so that each loop takes the same branches throughout.
         for (place, aggregate) in aggregates.iter().enumerate() {
-            let is_count = |number: &&usize| matches!(table.accumulators[*number * aggregates.len() + place], Accumulator::Count(_));
-            // Brings them into the cache.
-            std::hint::black_box(numbers.iter().filter(is_count).count());
-            for (row, number) in numbers.iter().enumerate() {
-                if weights.is_none_or(|weights| weights[row] > 0) {
-                    aggregate.add(&mut table.accumulators[number * aggregates.len() + place], rows.row(row), 1);
-                }
+            for &(row, number) in &found {
+                let accumulator = &mut table.accumulators[number as usize * aggregates.len() + place];
+                aggregate.add(accumulator, rows.row(row as usize), 1);
             }
         }
-        table.rows += count;
-        Ok(())
+        table.combined_rows += found.len();
+        table.missed_rows += count - found.len();
+        Ok(filter_record_batch(batch, &BooleanArray::new(BooleanBuffer::collect_bool(count, |row| missed[row]), None))?)
     }
 
-    fn flush(&self, table: &mut Table, share: &mut Share) -> Result<Vec<RecordBatch>> {
-        if table.rows == 0 {
-            return Ok(Vec::new());
-        }
-        let Table { index, keys: words, accumulators, rows, .. } = std::mem::take(table);
-        share.report(0);
-        let mut unread = &words[..];
-        let keys: Vec<_> = (0..index.len()).filter_map(|_| unread.split_off(..row_words(unread))).collect();
-        let (mut batches, mut rest, mut encoded, mut bytes) = (Vec::new(), &accumulators[..], Vec::new(), 0);
+    fn flush(&self, table: &mut Table) -> Result<Vec<RecordBatch>> {
+        let Table { index, keys, accumulators, combined_rows, missed_rows, resting_rows } = std::mem::take(table);
+        let (mut words, mut accumulators) = (&keys[..], &accumulators[..]);
+        let keys: Vec<_> = (0..index.len()).filter_map(|_| words.split_off(..row_words(words))).collect();
+        let (mut batches, mut encoded, mut bytes) = (Vec::new(), Vec::new(), 0);
         for keys in keys.chunks(BATCH_ROWS) {
             let mut parts = BinaryViewBuilder::with_capacity(keys.len());
-            for _ in keys {
-                let own;
-                (own, rest) = rest.split_at(self.plan.aggregates.len());
+            for own in keys.iter().filter_map(|_| accumulators.split_off(..self.plan.aggregates.len())) {
                 encoded.clear();
                 encoded = postcard::to_extend(own, encoded)?;
                 bytes += encoded.len();
@@ -171,9 +166,8 @@ impl Combiner {
             batches.push(self.batch(keys, Arc::new(parts.finish()))?);
         }
         // A part costs about what three rows do, and one more for each word in it.
-        if 3 * keys.len() + bytes / 8 > rows {
-            table.rows_to_pass = REST * rows;
-        }
+        let paid = 3 * keys.len() + bytes / 8 + missed_rows <= combined_rows;
+        table.resting_rows = if paid { resting_rows } else { REST * (combined_rows + missed_rows) };
         Ok(batches)
     }
 
@@ -190,11 +184,7 @@ impl Combiner {
     }
 
     fn flush_all(&self) -> Result<Vec<RecordBatch>> {
-        let flush = |table: &Mutex<(Table, Share)>| {
-            let (table, share) = &mut *table.lock();
-            self.flush(table, share)
-        };
-        Ok(self.tables.par_iter().map(flush).collect::<Result<Vec<_>>>()?.concat())
+        Ok(self.tables.par_iter().map(|table| self.flush(&mut table.lock())).collect::<Result<Vec<_>>>()?.concat())
     }
 }
 

@@ -63,6 +63,14 @@ impl KeyState for Open {
         };
         aggregate::heap_bytes(&self.total) + self.slices.as_deref().map_or(0, of_slices)
     }
+
+    /// The total, and the slices that leave it next.
+    fn touch(&self) -> usize {
+        let oldest = self.slices.iter().flat_map(|slices| slices.accumulators.iter().take(2 * self.total.len()));
+        let ends = self.slices.iter().flat_map(|slices| slices.last_ends.front().zip(slices.sizes.front()));
+        let touched = self.total.iter().chain(oldest).map(Accumulator::touch);
+        touched.chain(ends.map(|(&end, size)| end as usize ^ size)).fold(0, usize::wrapping_add)
+    }
 }
 
 impl Fixed {
