@@ -91,7 +91,8 @@ impl From<Problem> for DataFusionError {
 
 /// DataFusion says three times over that a call's types are wrong.
 fn brief(message: &str) -> String {
-    let call = message.split_once("matches the given name and argument types '").and_then(|(_, rest)| rest.split_once('\''));
+    let call =
+        message.split_once("matches the given name and argument types '").and_then(|(_, rest)| rest.split_once('\''));
     let Some(((call, _), (_, candidates))) = call.zip(message.split_once("Candidate functions:")) else {
         return message.to_owned();
     };

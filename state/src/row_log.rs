@@ -87,6 +87,12 @@ impl RowLog {
         self.tail.extend_from_slice(row);
     }
 
+    /// Makes room for as much of `words` as the last page takes, to spare it growing row by row.
+    #[inline]
+    pub fn reserve(&mut self, words: usize) {
+        self.tail.reserve(words.min(PAGE_WORDS.saturating_sub(self.tail.len())));
+    }
+
     fn seal(&mut self) {
         let first = self.tail_page;
         let full = self.full.get_or_insert_with(|| Box::new(FullPages { first, ..FullPages::default() }));

@@ -144,8 +144,11 @@ impl Rule {
         match (accumulator, cell) {
             (Accumulator::Last(rows, newest), cell) => {
                 *rows += times;
-                if times > 0 || *rows == 0 {
-                    *newest = cell.filter(|_| *rows > 0).map(Value::from);
+                match (newest, cell) {
+                    // In place, since a value that is built and then moved stalls the processor.
+                    (Some(Value::Word(newest)), Some(Cell::Word(word))) if times > 0 => *newest = word,
+                    (newest, _) if times > 0 || *rows == 0 => *newest = cell.filter(|_| *rows > 0).map(Value::from),
+                    _ => {}
                 }
             }
             (Accumulator::Nth(nth), cell) => nth.add(cell, times),
@@ -218,37 +221,37 @@ impl Rule {
     /// `None` if the result does not fit its type.
     #[inline(always)]
     pub fn write(&self, accumulator: &mut Accumulator, slot: Slot, out: &mut RowWriter) -> Option<()> {
-        let accumulator = match accumulator {
-            Accumulator::Distinct(both) => &mut both.1,
-            plain => plain,
-        };
-        let cell = match accumulator {
-            Accumulator::Count(count) => Some(Cell::Word(int_word(*count))),
-            Accumulator::CountDistinct(counts) => Some(Cell::Word(int_word(counts.len() as i64))),
-            Accumulator::Last(_, value) => value.as_ref().map(Value::cell),
-            Accumulator::Nth(nth) => nth.value(),
-            Accumulator::Best(best) => best.as_ref().map(|best| self.value(best.cell())),
-            Accumulator::SlidingBest(queue) => queue.best().map(|best| self.value(best)),
+        let mut set = |cell: Option<Cell>| cell.into_iter().for_each(|cell| out.set(slot, cell));
+        match accumulator {
+            Accumulator::Count(count) => out.set_word(slot, int_word(*count)),
+            Accumulator::CountDistinct(counts) => out.set_word(slot, int_word(counts.len() as i64)),
+            Accumulator::Last(_, value) => set(value.as_ref().map(Value::cell)),
+            Accumulator::Nth(nth) => set(nth.value()),
+            Accumulator::Best(best) => set(best.as_ref().map(|best| self.value(best.cell()))),
+            Accumulator::SlidingBest(queue) => match queue.best() {
+                Some(Cell::Word(word)) => out.set_word(slot, word),
+                best => set(best.map(|best| self.value(best))),
+            },
             Accumulator::SortedBest(sorted) => {
                 let best = if self.better().is_lt() { sorted.iter().next() } else { sorted.iter().next_back() };
-                best.map(|(best, _)| self.value(best))
+                set(best.map(|(best, _)| self.value(best)));
             }
             Accumulator::Large(large) => return large.write(self, slot, out),
-            Accumulator::Sum(0, _) | Accumulator::Distinct(_) => None,
-            Accumulator::Sum(count, sum) => Some(Cell::Word(match (&self.function, self.numbers[0]?) {
-                (_, Number::Decimal(scale)) => {
-                    out.set_bytes(slot, &decimal_bytes(self.decimal(sum, *count, scale)?));
-                    return Some(());
-                }
-                (Function::Sum, Number::Integer) => int_word(sum.integer()?.try_into().ok()?),
-                (Function::Sum, _) => float_word(sum.rounded()),
-                _ => float_word(sum.rounded() / *count as f64),
-            })),
-        };
-        if let Some(cell) = cell {
-            out.set(slot, cell);
+            Accumulator::Distinct(both) => return self.write_rarely(&mut both.1, slot, out),
+            Accumulator::Sum(0, _) => {}
+            Accumulator::Sum(count, sum) => match (&self.function, self.numbers[0]?) {
+                (_, Number::Decimal(scale)) => out.set_bytes(slot, &decimal_bytes(self.decimal(sum, *count, scale)?)),
+                (Function::Sum, Number::Integer) => out.set_word(slot, int_word(sum.integer()?.try_into().ok()?)),
+                (Function::Sum, _) => out.set_word(slot, float_word(sum.rounded())),
+                _ => out.set_word(slot, float_word(sum.rounded() / *count as f64)),
+            },
         }
         Some(())
+    }
+
+    #[inline(never)]
+    fn write_rarely(&self, accumulator: &mut Accumulator, slot: Slot, out: &mut RowWriter) -> Option<()> {
+        self.write(accumulator, slot, out)
     }
 
     fn decimal(&self, sum: &mut ExactSum, count: i64, scale: i8) -> Option<i128> {

@@ -45,7 +45,7 @@ impl ExactSum {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, mantissa: i128, exponent: i32) {
         if self.mantissa == 0 {
             (self.mantissa, self.exponent) = (mantissa, exponent);
@@ -56,8 +56,13 @@ impl ExactSum {
         match aligned.and_then(|(sum, value)| sum.checked_add(value)) {
             Some(sum) => (self.mantissa, self.exponent) = (sum, least),
             None if mantissa == 0 => {}
-            None => self.add_wide(&Dyadic::new(mantissa.into(), exponent)),
+            None => self.add_beyond(mantissa, exponent),
         }
+    }
+
+    #[cold]
+    fn add_beyond(&mut self, mantissa: i128, exponent: i32) {
+        self.add_wide(&Dyadic::new(mantissa.into(), exponent));
     }
 
     #[cold]
@@ -107,8 +112,11 @@ impl ExactSum {
         if self.wide.is_some() {
             return self.special().unwrap_or_else(|| self.finite().to_float());
         }
-        // The 64-bit conversion is one instruction, and the 128-bit one a call.
-        scaled(i64::try_from(self.mantissa).map_or_else(|_| self.mantissa as f64, |small| small as f64), self.exponent)
+        // The 64-bit conversion is one instruction, and the 128-bit one a call. Of the bits that are cut
+        // off, rounding needs only to know whether any is set.
+        let cut = (128 - 63 - self.mantissa.unsigned_abs().leading_zeros().min(65)) & 127;
+        let kept = self.mantissa >> cut;
+        scaled((kept as i64 | i64::from(kept << cut != self.mantissa)) as f64, self.exponent + cut as i32)
     }
 
     /// For a sum of integers.

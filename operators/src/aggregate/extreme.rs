@@ -18,12 +18,17 @@ impl MonotonicQueue {
     /// `better` is how a better value compares to a worse one.
     #[inline]
     pub fn push(&mut self, cell: Cell, better: Ordering) {
+        // Words have nothing to free or to count, and are pushed for every row of most frames.
+        if let Cell::Word(word) = cell {
+            let is_beaten = |last: &Value| matches!(last, Value::Word(last) if word.cmp(last) == better);
+            let kept = self.values.iter().rposition(|last| !is_beaten(last)).map_or(0, |place| place + 1);
+            self.values.truncate(kept);
+            return self.values.push_back(Value::Word(word));
+        }
         while let Some(beaten) = self.values.pop_back_if(|last| cell.cmp(&last.cell()) == better) {
             self.long_bytes -= beaten.heap_bytes();
         }
-        let value = Value::from(cell);
-        self.long_bytes += value.heap_bytes();
-        self.values.push_back(value);
+        self.long_bytes += self.values.push_back_mut(cell.into()).heap_bytes();
     }
 
     /// `cell` is the oldest value that was pushed and has not left.

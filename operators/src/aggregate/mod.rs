@@ -148,9 +148,16 @@ impl Aggregate {
         self.rule.merge(accumulator, part, sign);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, accumulator: &mut Accumulator, out: &mut RowWriter) {
-        if self.rule.write(accumulator, self.result, out).is_none() && !out.is_set(self.failure) {
+        if self.rule.write(accumulator, self.result, out).is_none() {
+            self.fail(out);
+        }
+    }
+
+    #[cold]
+    fn fail(&self, out: &mut RowWriter) {
+        if !out.is_set(self.failure) {
             out.set_bytes(self.failure, format!("{}: the result does not fit its type", self.label).as_bytes());
         }
     }

@@ -33,11 +33,16 @@ impl Sorted {
     /// Returns how often the value now occurs.
     pub fn add(&mut self, cell: Cell, times: i64) -> i64 {
         if self.runs.is_empty() {
-            self.runs.push(Run::default());
+            self.runs.push(Run { values: Vec::with_capacity(8), rows: 0 });
         }
         let index = self.runs[1..].partition_point(|run| run.values[0].0.cell() <= cell);
         let run = &mut self.runs[index];
-        let place = run.values.binary_search_by(|(value, _)| value.cell().cmp(&cell)).unwrap_or_else(|place| {
+        let found = match cell {
+            // Spares each comparison a branch.
+            Cell::Word(word) => run.values.binary_search_by_key(&word, |(value, _)| value.word()),
+            Cell::Bytes(_) => run.values.binary_search_by_key(&cell, |(value, _)| value.cell()),
+        };
+        let place = found.unwrap_or_else(|place| {
             run.values.insert(place, (cell.into(), 0));
             self.value_bytes += entry_bytes(&run.values[place].0);
             place

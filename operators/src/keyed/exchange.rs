@@ -99,6 +99,8 @@ impl Parcel {
     /// The hash, key and row of each of [`Self::rows_in`].
     pub fn records(&self, group: usize) -> impl Iterator<Item = (u64, &[u64], &[u64])> {
         let mut words = &self.words[self.starts[group].1..self.starts[group + 1].1];
+        // Each record says where the next starts, so their cache misses would otherwise come in turn.
+        std::hint::black_box(words.iter().step_by(8).fold(0, |bits, word| bits | word));
         std::iter::from_fn(move || {
             let (&hash, rest) = words.split_first()?;
             let (key, rest) = rest.split_at(row_words(rest));

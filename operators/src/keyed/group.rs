@@ -75,6 +75,8 @@ impl<L: PerKey> Step<'_, L> {
         let mut turn = Vec::new();
         for keys in by_key.chunks(WARMED_KEYS) {
             group.warm(keys.iter().map(|places| ids[places[0] as usize]));
+            let rows = keys.iter().flat_map(|places| *places).map(|&place| arrivals[place as usize].row);
+            std::hint::black_box(rows.fold(0, |bits, row| bits | row[0] | row[row.len() - 1]));
             for places in keys {
                 turn.clear();
                 turn.extend(places.iter().map(|&place| arrivals[place as usize]));

@@ -183,6 +183,7 @@ impl Frames {
         out: &mut Output,
     ) -> Result<()> {
         // All first, since a range includes the later rows of its last instant.
+        history.log.reserve(rows.first().map_or(0, |first| first.row.len() * rows.len()));
         rows.iter().for_each(|arrival| history.log.push(arrival.row));
         let mut place = Place { time: 0, row: 0, peers: 0..0 };
         for (index, arrival) in rows.iter().enumerate() {

@@ -79,6 +79,12 @@ impl Value {
         }
     }
 
+    /// Zero for bytes.
+    #[inline]
+    pub fn word(&self) -> u64 {
+        if let Value::Word(word) = self { *word } else { 0 }
+    }
+
     /// Something that takes a read but no branch.
     #[inline]
     pub fn tag(&self) -> usize {

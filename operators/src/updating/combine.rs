@@ -4,6 +4,7 @@
 //! has a small table for the first keys that it meets, which tend to be the hot ones; the rows of all
 //! others pass. Since accumulators merge exactly, results do not depend on which rows were combined.
 
+use std::hint::black_box;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -84,6 +85,16 @@ impl Table {
         self.index.find(hash, |&(at, _)| same_key(key_at(&self.keys, at), key)).map(|&(_, number)| number)
     }
 
+    /// Brings what these keys probably need into the cache, in loops so short that many misses overlap.
+    fn warm(&self, hashes: &[u64], width: usize) {
+        let likely: Vec<_> = hashes.iter().filter_map(|&hash| self.index.find(hash, |_| true).copied()).collect();
+        black_box(likely.iter().fold(0, |bits, &(at, _)| bits | self.keys[at as usize]));
+        for place in 0..width {
+            let own = likely.iter().map(|&(_, number)| &self.accumulators[number as usize * width + place]);
+            black_box(own.filter(|accumulator| matches!(accumulator, Accumulator::Count(_))).count());
+        }
+    }
+
     #[inline]
     fn bytes(&self) -> usize {
         size_of_val(&*self.keys) + size_of_val(&*self.accumulators)
@@ -125,6 +136,7 @@ impl Combiner {
         let (Combining { input, weight, wanted, aggregates, .. }, count) = (&self.plan, batch.num_rows());
         let keys = Packer::of_keys(&self.key_layout, input.keys.iter().map(|&key| batch.column(key)))?.pack(count);
         let hashes: Vec<_> = (0..count).map(|row| hash_key(keys.row(row))).collect();
+        table.warm(&hashes, aggregates.len());
         let weights = weight.map(|weight| batch.column(weight).as_primitive::<Int64Type>().values());
         let (mut found, mut missed) = (Vec::with_capacity(count), vec![true; count]);
         for (row, hash) in hashes.into_iter().enumerate() {

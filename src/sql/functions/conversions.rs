@@ -47,8 +47,8 @@ pub fn round_quotients(expression: Expr, schema: &DFSchema) -> Result<Expr> {
         // Arrow shifts the dividend by the divisor's places and four more.
         let fits = digits + 1 + by_places.unsigned_abs() + 4 <= DECIMAL128_MAX_PRECISION;
         let decimal = if fits { DataType::Decimal128 } else { DataType::Decimal256 };
-        let finer =
-            cast((**left).clone(), decimal(digits + 1, places + 1)) / cast((**right).clone(), decimal(by_digits, by_places));
+        let finer = cast((**left).clone(), decimal(digits + 1, places + 1))
+            / cast((**right).clone(), decimal(by_digits, by_places));
         Ok(Transformed::yes(cast(finer, node.get_type(schema)?)))
     };
     expression.transform_up(round).data()
