@@ -105,12 +105,12 @@ pub fn replay(job: &Job, options: &ReplayOptions, settings: &Settings) -> Result
         driver.drive(None)?;
         ensure!(driver.is_through(), "stopped before the end, so {} holds no results", options.out.display());
         let mut seals = driver.outputs.seal(Occasion { now_ms: 0, stopping: true, finished: true })?;
+        let progress = Progress { finished: true, ..driver.progress() };
+        // The database must close before its folder is removed, and can while the results reach the disk.
+        drop(driver.executor);
         seals.iter_mut().try_for_each(Seal::make_durable)?;
         folder.check_claim()?;
         seals.iter().try_for_each(Seal::show)?;
-        let progress = Progress { finished: true, ..driver.progress() };
-        // The database must close before its folder is removed.
-        drop(driver);
         folder.finish(!seals.is_empty())?;
         Ok(progress)
     })

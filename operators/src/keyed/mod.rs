@@ -199,6 +199,13 @@ impl<L: PerKey> Keyed<L> {
     }
 }
 
+impl<L: PerKey> Drop for Keyed<L> {
+    /// Freeing millions of keys takes long enough to share out.
+    fn drop(&mut self) {
+        self.groups.par_drain(..).for_each(drop);
+    }
+}
+
 impl<L: PerKey> Operator for Keyed<L> {
     fn step(&mut self, inputs: Vec<Flow>, set_aside: &mut Vec<SetAside>) -> Result<Flow> {
         let parcels = self.release(inputs)?;

@@ -1,7 +1,7 @@
 //! Aggregates the rows of hot keys on the thread that has them, before rows are split by key.
 //!
 //! A hot key then costs its key group one row for each thread, and not one for each event. Each thread
-//! has a small table for the first keys that it meets, which tend to be the hot ones; the rows of all
+//! has a table for the first keys that it meets, which tend to be the hot ones; the rows of all
 //! others pass. Since accumulators merge exactly, results do not depend on which rows were combined.
 
 use std::hint::black_box;
@@ -23,8 +23,8 @@ use crate::packed::{Layout, Packer, unpack};
 use crate::time::{END, START, Time};
 use crate::{BATCH_ROWS, Flow, Operator, Resources, SetAside};
 
-/// A larger table misses the processor's caches, which costs more than sending a row to its key group.
-const MOST_TABLE_BYTES: usize = 3 << 20;
+/// For each thread.
+const MOST_TABLE_BYTES: usize = 32 << 20;
 /// After combining has not paid, this many times as many rows pass untried.
 const REST: usize = 16;
 
@@ -52,7 +52,7 @@ impl Combining {
             (rayon::current_num_threads(), self.may_hold && self.aggregates.iter().all(Aggregate::is_bounded));
         let combiner = Combiner {
             tables: (0..threads).map(|_| Mutex::default()).collect(),
-            table_bytes: MOST_TABLE_BYTES.min(128 * resources.step_rows / threads),
+            table_bytes: MOST_TABLE_BYTES.min(256 * resources.step_rows / threads),
             key_layout: self.input.key_layout(),
             row_layout: self.wanted.layout(),
             plan: self,

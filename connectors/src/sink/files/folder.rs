@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use anyhow::{Context, Result, ensure};
@@ -59,14 +60,44 @@ pub fn stem(job: u64, serial: u64) -> String {
     format!("part-{job:016x}-{serial:016x}")
 }
 
+const SYNC_BYTES: usize = 8 << 20;
+
 pub type Storing = JoinHandle<io::Result<()>>;
 
 pub fn wait(storing: Storing) -> Result<()> {
     Ok(block_on(storing)??)
 }
 
+/// Goes to the disk while it is written, so that little is left to wait for when it closes.
+pub struct LocalFile {
+    file: Arc<File>,
+    unsynced_bytes: usize,
+    syncing: Option<Storing>,
+}
+
+impl LocalFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.unsynced_bytes >= SYNC_BYTES && self.syncing.as_ref().is_none_or(JoinHandle::is_finished) {
+            self.syncing = Some(self.sync());
+        }
+        self.file.write(bytes).inspect(|written| self.unsynced_bytes += written)
+    }
+
+    /// A failure is reported to one sync alone, so each passes on that of the one before.
+    fn sync(&mut self) -> Storing {
+        let (file, earlier) = (self.file.clone(), self.syncing.take());
+        self.unsynced_bytes = 0;
+        runtime().spawn(async move {
+            if let Some(earlier) = earlier {
+                earlier.await??;
+            }
+            tokio::task::spawn_blocking(move || file.sync_all()).await?
+        })
+    }
+}
+
 pub enum Output {
-    Local(File),
+    Local(LocalFile),
     Remote(Box<BufWriter>),
 }
 
@@ -77,13 +108,13 @@ impl Output {
             return Ok(Self::Remote(Box::new(upload.with_max_concurrency(PARTS_AT_ONCE))));
         };
         path.parent().map(std::fs::create_dir_all).transpose()?;
-        Ok(Self::Local(File::create(path)?))
+        Ok(Self::Local(LocalFile { file: Arc::new(File::create(path)?), unsynced_bytes: 0, syncing: None }))
     }
 
     /// Makes it durable, in the background.
     pub fn close(self) -> Storing {
         match self {
-            Self::Local(file) => runtime().spawn_blocking(move || file.sync_all()),
+            Self::Local(mut file) => file.sync(),
             Self::Remote(mut upload) => runtime().spawn(async move { upload.shutdown().await }),
         }
     }
