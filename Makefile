@@ -18,7 +18,7 @@ DEV := $(TARGET)/debug/samestream
 VENV := $(CACHE)/venv/bin
 FLINK_VENV := $(CACHE)/venv-flink/bin
 EXAMPLE_PORT := 19492
-WORKLOADS := risk
+WORKLOADS :=
 SEEDS := 0..10000
 SEED := 1000
 # Only the command line sets these: a broker named in the environment may be one in production.

@@ -1,15 +1,13 @@
 //! Aggregates of tumbling, cumulating and hopping windows.
 //!
 //! A key's rows come in time order, so it needs accumulators only for the window that ends next.
-//! Where windows overlap, rows are first gathered in slices, each added to that total once and
-//! subtracted once, however many windows share it.
-
-use std::collections::VecDeque;
+//! Where windows overlap, a row enters that total once and leaves it once, however many share it.
 
 use anyhow::Result;
 use samestream_state::KeyState;
 use serde::{Deserialize, Serialize};
 
+use super::slices::Slices;
 use super::{Grid, Results};
 use crate::aggregate::{self, Accumulator, Aggregate, Recent, Removal};
 use crate::keyed::{Output, PerKey, Turn};
@@ -33,43 +31,27 @@ pub(super) struct Open {
     /// Rows before this instant are in the same windows as the newest one.
     until: Time,
     total: Box<[Accumulator]>,
-    slices: Option<Box<Slices>>,
+    overlap: Option<Box<Overlap>>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Slices {
-    /// The end of the last window of each.
-    last_ends: VecDeque<i64>,
-    /// Slice after slice.
-    accumulators: VecDeque<Accumulator>,
-    /// How many of the accumulators are in the total.
-    merged: usize,
-    /// What each of those slices held on the heap when it was merged, and their sum.
-    sizes: VecDeque<usize>,
-    merged_bytes: usize,
+#[derive(Serialize, Deserialize)]
+struct Overlap {
+    slices: Slices,
     /// For each of the distinct counts.
     recent: Box<[Recent]>,
 }
 
 impl KeyState for Open {
     fn heap_bytes(&self) -> usize {
-        let of_slices = |slices: &Slices| {
-            size_of::<Slices>()
-                + 8 * (slices.last_ends.capacity() + slices.sizes.capacity())
-                + size_of::<Accumulator>() * slices.accumulators.capacity()
-                + slices.merged_bytes
-                + slices.recent.iter().map(Recent::heap_bytes).sum::<usize>()
-                + slices.accumulators.range(slices.merged..).map(Accumulator::heap_bytes).sum::<usize>()
+        let of_overlap = |Overlap { slices, recent }: &Overlap| {
+            size_of::<Overlap>() + slices.heap_bytes() + recent.iter().map(Recent::heap_bytes).sum::<usize>()
         };
-        aggregate::heap_bytes(&self.total) + self.slices.as_deref().map_or(0, of_slices)
+        aggregate::heap_bytes(&self.total) + self.overlap.as_deref().map_or(0, of_overlap)
     }
 
-    /// The total, and the slices that leave it next.
     fn touch(&self) -> usize {
-        let oldest = self.slices.iter().flat_map(|slices| slices.accumulators.iter().take(2 * self.total.len()));
-        let ends = self.slices.iter().flat_map(|slices| slices.last_ends.front().zip(slices.sizes.front()));
-        let touched = self.total.iter().chain(oldest).map(Accumulator::touch);
-        touched.chain(ends.map(|(&end, size)| end as usize ^ size)).fold(0, usize::wrapping_add)
+        let slices = self.overlap.as_ref().map_or(0, |overlap| overlap.slices.touch(self.total.len()));
+        self.total.iter().map(Accumulator::touch).fold(slices, usize::wrapping_add)
     }
 }
 
@@ -79,51 +61,31 @@ impl Fixed {
         Self { grid, results, distinct }
     }
 
-    fn no_slices(&self) -> Box<Slices> {
-        Box::new(Slices { recent: self.distinct.iter().map(|_| Recent::default()).collect(), ..Slices::default() })
-    }
-
-    fn merge_new(&self, slices: &mut Slices, total: &mut [Accumulator]) {
-        while slices.sizes.len() < slices.last_ends.len() {
-            let (parts, mut bytes) = (slices.accumulators.range(slices.merged..), 0);
-            for ((aggregate, accumulator), part) in self.results.aggregates.iter().zip(&mut *total).zip(parts) {
-                aggregate.merge(accumulator, part, 1);
-                bytes += part.heap_bytes();
-            }
-            slices.merged += total.len();
-            slices.sizes.push_back(bytes);
-            slices.merged_bytes += bytes;
-        }
-    }
-
-    fn drop_before(&self, end: i64, slices: &mut Slices, total: &mut [Accumulator]) {
-        while slices.last_ends.pop_front_if(|last_end| *last_end < end).is_some() {
-            let parts = slices.accumulators.drain(..total.len());
-            for ((aggregate, accumulator), part) in self.results.aggregates.iter().zip(&mut *total).zip(parts) {
-                aggregate.merge(accumulator, &part, -1);
-            }
-            slices.recent.iter_mut().for_each(Recent::pop_slice);
-            slices.merged -= total.len();
-            slices.merged_bytes -= slices.sizes.pop_front().unwrap_or(0);
-        }
+    fn no_overlap(&self) -> Box<Overlap> {
+        Box::new(Overlap {
+            slices: Slices::default(),
+            recent: self.distinct.iter().map(|_| Recent::default()).collect(),
+        })
     }
 
     /// Emits the next window if it ends by `time`.
     #[inline]
     fn close(&self, state: &mut Option<Open>, time: Time, key: &[u64], out: &mut Output) -> bool {
         let Some(open) = state.as_mut().filter(|open| self.grid.instant(open.next_end) <= time) else { return false };
-        if let Some(slices) = &mut open.slices {
-            self.merge_new(slices, &mut open.total);
+        if let Some(overlap) = &mut open.overlap {
+            overlap.slices.settle(&self.results, &mut open.total);
         }
         let mut row = self.results.emit(key, self.grid.bounds(open.next_end), &mut open.total, out);
-        for (aggregate, recent) in self.distinct.iter().zip(open.slices.iter().flat_map(|slices| &slices.recent)) {
+        for (aggregate, recent) in self.distinct.iter().zip(open.overlap.iter().flat_map(|overlap| &overlap.recent)) {
             aggregate.write_recent(recent, &mut row);
         }
         open.next_end = self.grid.following(open.next_end);
         if open.next_end > open.last_end {
             *state = None;
-        } else if let Some(slices) = &mut open.slices {
-            self.drop_before(open.next_end, slices, &mut open.total);
+        } else if let Some(overlap) = &mut open.overlap {
+            while overlap.slices.drop_before(open.next_end, &self.results, &mut open.total) {
+                overlap.recent.iter_mut().for_each(Recent::pop_slice);
+            }
         }
         true
     }
@@ -137,13 +99,12 @@ impl Fixed {
             last_end: span.last_end,
             until: span.until,
             total: self.results.empty(if overlaps { Removal::OldestFirst } else { Removal::Never }).collect(),
-            slices: overlaps.then(|| self.no_slices()),
+            overlap: overlaps.then(|| self.no_overlap()),
         });
         (open.last_end, open.until) = (span.last_end, span.until);
-        if let Some(slices) = &mut open.slices {
-            slices.last_ends.push_back(span.last_end);
-            slices.recent.iter_mut().for_each(Recent::push_slice);
-            slices.accumulators.extend(self.results.empty(Removal::Never));
+        if let Some(overlap) = &mut open.overlap {
+            overlap.slices.begin(span.last_end, &self.results, &mut open.total);
+            overlap.recent.iter_mut().for_each(Recent::push_slice);
         }
     }
 }
@@ -164,11 +125,10 @@ impl PerKey for Fixed {
             };
             let run;
             (run, rows) = rows.split_at(1 + rows[1..].iter().take_while(|row| row.time < open.until).count());
-            match &mut open.slices {
-                Some(slices) => {
-                    let newest = slices.accumulators.len() - open.total.len();
-                    self.results.add(slices.accumulators.range_mut(newest..), run);
-                    for (aggregate, recent) in self.distinct.iter().zip(&mut slices.recent) {
+            match &mut open.overlap {
+                Some(overlap) => {
+                    overlap.slices.add(run, &self.results, &mut open.total);
+                    for (aggregate, recent) in self.distinct.iter().zip(&mut overlap.recent) {
                         run.iter().for_each(|arrival| aggregate.add_recent(recent, arrival.row));
                     }
                 }

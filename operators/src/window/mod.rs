@@ -4,6 +4,7 @@
 mod fixed;
 mod grid;
 mod session;
+mod slices;
 mod spread;
 
 use anyhow::Result;
