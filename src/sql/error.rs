@@ -89,15 +89,9 @@ impl From<Problem> for DataFusionError {
     }
 }
 
-/// DataFusion says three times over that a call's types are wrong.
-fn brief(message: &str) -> String {
-    let call =
-        message.split_once("matches the given name and argument types '").and_then(|(_, rest)| rest.split_once('\''));
-    let Some(((call, _), (_, candidates))) = call.zip(message.split_once("Candidate functions:")) else {
-        return message.to_owned();
-    };
-    let candidates: Vec<_> = candidates.lines().map(str::trim).filter(|line| !line.is_empty()).take(4).collect();
-    format!("the arguments of {call} have the wrong types: add a CAST. It takes {}", candidates.join(" or "))
+/// Drops the general advice, and the list of signatures, that DataFusion adds to the cause of a wrong call.
+fn brief(message: &str) -> &str {
+    message.split_once(" No function matches the given name").map_or(message, |(cause, _)| cause.trim_end_matches('.'))
 }
 
 impl From<DataFusionError> for Problem {
