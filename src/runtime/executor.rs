@@ -12,7 +12,7 @@ use samestream_operators::{Flow, Operator, Resources, SetAside, WEIGHT, pick};
 
 use super::intake::Delivery;
 use super::rejects::{self, Reject};
-use crate::graph::{Job, SinkPlan, Step};
+use crate::graph::{Job, Node, ORIGIN, SinkPlan, Step};
 
 enum Running {
     Scan { source: usize, columns: Vec<usize> },
@@ -24,6 +24,8 @@ pub struct Executor<'a> {
     nodes: Vec<Running>,
     /// The last node that reads each node, after which its rows can go. Absent if a sink reads it.
     last_readers: Vec<Option<usize>>,
+    /// The last node that needs the delivered rows or their records, whose memory can then serve the rest.
+    last_source_reader: usize,
     source_watermarks: Vec<Time>,
     /// For each sink, the columns of its node that it gets.
     results: Vec<(Vec<usize>, SchemaRef)>,
@@ -32,7 +34,7 @@ pub struct Executor<'a> {
 
 impl<'a> Executor<'a> {
     pub fn start(job: &'a Job, resources: &Resources) -> Result<Self> {
-        let start = |node: &crate::graph::Node| {
+        let start = |node: &Node| {
             Ok(Running::Operator(match &node.step {
                 Step::Scan { source, columns } => {
                     let delivered = &job.sources[*source].columns;
@@ -55,8 +57,11 @@ impl<'a> Executor<'a> {
             let fields: Vec<_> = sink.schema.fields().iter().cloned().chain(field).collect();
             (sink.columns.iter().copied().chain(weight).collect(), Arc::new(Schema::new(fields)))
         };
+        let has_origin = |&node: &usize| job.nodes[node].schema.column_with_name(ORIGIN).is_some();
+        let reads_source = |node: &Node| matches!(node.step, Step::Scan { .. }) || node.inputs.iter().any(has_origin);
         Ok(Self {
             job,
+            last_source_reader: job.nodes.iter().rposition(reads_source).unwrap_or(0),
             results: job.sinks.iter().map(result).collect(),
             nodes: job.nodes.iter().map(start).collect::<Result<_>>()?,
             last_readers: (0..job.nodes.len()).map(last_reader).collect(),
@@ -87,7 +92,7 @@ impl<'a> Executor<'a> {
 
     /// Returns the rows for each sink, and then those set aside. An empty delivery works off backlog.
     pub fn step(&mut self, delivery: Delivery) -> Result<Vec<Vec<RecordBatch>>> {
-        let Delivery { flows: delivered, provenance, mut rejects, .. } = delivery;
+        let Delivery { flows: mut delivered, mut provenance, mut rejects, .. } = delivery;
         self.source_watermarks.iter_mut().zip(&delivered).for_each(|(watermark, flow)| *watermark = flow.watermark);
         let (mut flows, mut rejected_origins) = (Vec::<Flow>::new(), HashSet::new());
         for (index, (running, node)) in self.nodes.iter_mut().zip(&self.job.nodes).enumerate() {
@@ -116,6 +121,10 @@ impl<'a> Executor<'a> {
                     }
                     None => Reject::result(first_sink_of(self.job, index), &failure.row, failure.reason)?,
                 });
+            }
+            if index == self.last_source_reader {
+                delivered.clear();
+                provenance.clear();
             }
         }
         self.finished = flows.iter().all(|flow| flow.watermark == END);

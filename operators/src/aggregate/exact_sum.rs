@@ -25,8 +25,22 @@ struct Wide {
 }
 
 impl ExactSum {
-    #[inline]
+    /// Most values are no finer than the sum already is, and so take one multiplication.
+    #[inline(always)]
     pub fn add_float(&mut self, value: f64, times: i64) {
+        if let Some((mantissa, exponent)) = split(value)
+            && let shift @ 0..63 = if mantissa == 0 { 0 } else { exponent - self.exponent }
+            && let Some(mantissa) = mantissa.checked_mul(times)
+            && let Some(sum) = self.mantissa.checked_add(i128::from(mantissa) * i128::from(1i64 << shift))
+        {
+            self.mantissa = sum;
+        } else {
+            self.add_any_float(value, times);
+        }
+    }
+
+    #[inline(never)]
+    fn add_any_float(&mut self, value: f64, times: i64) {
         match split(value) {
             Some((mantissa, exponent)) => self.add(i128::from(mantissa) * i128::from(times), exponent),
             None => {
@@ -45,7 +59,7 @@ impl ExactSum {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn add(&mut self, mantissa: i128, exponent: i32) {
         if self.mantissa == 0 {
             (self.mantissa, self.exponent) = (mantissa, exponent);
@@ -139,14 +153,11 @@ impl ExactSum {
 pub fn split(value: f64) -> Option<(i64, i32)> {
     let bits = value.to_bits();
     let (field, fraction) = ((bits >> 52 & 0x7ff) as i32, (bits & ((1 << 52) - 1)) as i64);
-    let (magnitude, exponent) = match field {
-        0x7ff => return None,
-        0 if fraction == 0 => return Some((0, 0)),
-        0 => (fraction, -1074),
-        _ => (fraction | 1 << 52, field - 1075),
-    };
-    let zeros = magnitude.trailing_zeros();
-    Some((if value < 0.0 { -(magnitude >> zeros) } else { magnitude >> zeros }, exponent + zeros as i32))
+    // With no branch on zero or the sign, which real data would mispredict.
+    let (magnitude, sign) = (fraction | i64::from(field != 0) << 52, bits as i64 >> 63);
+    let zeros = magnitude.trailing_zeros() & 63;
+    let exponent = (field.max(1) - 1075 + zeros as i32) * i32::from(magnitude != 0);
+    (field != 0x7ff).then_some((((magnitude >> zeros) ^ sign) - sign, exponent))
 }
 
 #[inline]

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use crate::packed::{Cell, Value};
 
-const RUN_VALUES: usize = 128;
+const RUN_VALUES: usize = 64;
 
 /// A count may be negative for a time, but none is when the values are read.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -117,7 +117,10 @@ impl Sorted {
     /// See [`samestream_state::KeyState::touch`]. Only where there are few values is it known which are needed.
     #[inline]
     pub fn touch(&self) -> usize {
-        let [run] = &self.runs[..] else { return 0 };
-        run.values.iter().step_by(2).map(|(_, count)| *count as usize).fold(0, usize::wrapping_add)
+        let runs = if self.runs.len() <= 8 { &self.runs[..] } else { &[] };
+        runs.iter()
+            .flat_map(|run| run.values.iter().step_by(2))
+            .map(|(_, count)| *count as usize)
+            .fold(0, usize::wrapping_add)
     }
 }

@@ -42,6 +42,7 @@ pub(super) fn even_out(batches: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
 /// One batch, ready for the key groups.
 pub(super) struct Parcel {
     pub side: usize,
+    /// Empty where neither answers nor ties need it.
     pub batch: RecordBatch,
     /// For each row, group by group: the key's hash, the key, and the row.
     words: Vec<u64>,
@@ -53,7 +54,7 @@ pub(super) struct Parcel {
 }
 
 impl Parcel {
-    pub fn pack(index: usize, side: &Side, batch: RecordBatch) -> Result<Self> {
+    pub fn pack(index: usize, side: &Side, batch: RecordBatch, keeps_batch: bool) -> Result<Self> {
         let rows = batch.num_rows();
         let keys = Packer::of_keys(&side.key_layout, side.input.keys.iter().map(|&column| batch.column(column)))?;
         let keys = keys.pack(rows);
@@ -79,6 +80,9 @@ impl Parcel {
             record[1 + key.len() + TIME_WORD] = times.as_ref().map_or(0, |times| times.at(row)) as u64;
         }
         packer.scatter(&mut words, &row_starts);
+        // Its memory can then serve the rest of the step.
+        let batch =
+            if keeps_batch || !side.input.ties.is_empty() { batch } else { RecordBatch::new_empty(batch.schema()) };
         Ok(Self { side: index, batch, words, order, starts, ties: OnceLock::new() })
     }
 

@@ -167,8 +167,8 @@ impl<L: PerKey> Keyed<L> {
             let released = side.buffer.as_mut().map_or(Ok(flow.batches), |buffer| buffer.release(self.released))?;
             batches.extend(exchange::even_out(released)?.into_iter().map(|batch| (index, batch)));
         }
-        let sides = &self.sides;
-        batches.into_par_iter().map(|(index, batch)| Parcel::pack(index, &sides[index], batch)).collect()
+        let (sides, answers) = (&self.sides, self.shape.answers_rows());
+        batches.into_par_iter().map(|(index, batch)| Parcel::pack(index, &sides[index], batch, answers)).collect()
     }
 
     fn run_groups(&mut self, parcels: &[Parcel]) -> Result<Vec<Output>> {

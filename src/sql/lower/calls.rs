@@ -14,8 +14,7 @@ use crate::sql::error::{Problem, Result};
 use crate::sql::functions::aggregates::Declared;
 use crate::sql::functions::comparisons::comparable;
 
-pub const NO_EVENT_TIME: &str =
-    "the column of the table's WATERMARK, passed on unchanged, or the window_time of a window aggregate \
+pub const NO_EVENT_TIME: &str = "the column of the table's WATERMARK, passed on unchanged, or the window_time of a window aggregate \
      (rows that update or change have none)";
 
 /// A call whose arguments are still expressions of the logical input.

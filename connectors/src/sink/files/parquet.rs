@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 use std::fs::File;
+use std::hash::Hash;
 
 use anyhow::{Context, Result};
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::concat_batches;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Float64Type, SchemaRef};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
@@ -196,13 +197,20 @@ fn properties(schema: &SchemaRef, sample: Option<&RecordBatch>) -> WriterPropert
             DataType::Int32 | DataType::Int64 | DataType::Timestamp(..) => plain
                 .set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED)
                 .set_column_compression(path, Compression::UNCOMPRESSED),
-            DataType::Float32 | DataType::Float64 => plain,
-            DataType::Utf8View => {
-                let values = column.as_string_view().iter().take(4096);
-                if values.collect::<HashSet<_>>().len() * 2 > column.len().min(4096) { plain } else { properties }
+            // Amounts of money repeat, and a dictionary of them is both smaller and quicker than Snappy.
+            DataType::Float64 => {
+                let values = column.as_primitive::<Float64Type>().iter().flatten().map(f64::to_bits);
+                if repeated_share(values) < 0.1 { plain } else { properties }
             }
+            DataType::Float32 => plain,
+            DataType::Utf8View if repeated_share(column.as_string_view().iter()) < 0.5 => plain,
             _ => properties,
         };
     }
     properties.build()
+}
+
+fn repeated_share<T: Eq + Hash>(values: impl Iterator<Item = T>) -> f64 {
+    let sample: Vec<_> = values.take(4096).collect();
+    1.0 - sample.iter().collect::<HashSet<_>>().len() as f64 / sample.len().max(1) as f64
 }
