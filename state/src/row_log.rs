@@ -104,14 +104,26 @@ impl RowLog {
     }
 
     /// The row at `cursor`, or `None` at the end.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, cursor: &mut Cursor, pages: Pages) -> Result<Option<&[u64]>> {
-        let words = if cursor.page == self.tail_page { &self.tail } else { self.page_at(cursor, pages)? };
-        let rest = &words[cursor.word as usize..];
+        if cursor.page != self.tail_page && self.resident(*cursor).is_empty() {
+            self.turn_page(cursor, pages)?;
+        }
+        let rest =
+            if cursor.page == self.tail_page { &self.tail[cursor.word as usize..] } else { self.resident(*cursor) };
         Ok((!rest.is_empty()).then(|| &rest[..row_words(rest)]))
     }
 
-    fn page_at(&mut self, cursor: &mut Cursor, pages: Pages) -> Result<&[u64]> {
+    /// The rest of a full page, if it is in memory.
+    #[inline]
+    fn resident(&self, cursor: Cursor) -> &[u64] {
+        let page = self.full.as_ref().and_then(|full| full.resident.get((cursor.page - full.first) as usize)?.as_ref());
+        page.and_then(|page| page.get(cursor.word as usize..)).unwrap_or_default()
+    }
+
+    /// Loads the cursor's page, and moves it on while that has no more rows.
+    #[cold]
+    fn turn_page(&mut self, cursor: &mut Cursor, pages: Pages) -> Result<()> {
         let full = self.full.as_mut().expect("a cursor before the tail is on a full page");
         while cursor.page < self.tail_page {
             let index = (cursor.page - full.first) as usize;
@@ -125,11 +137,11 @@ impl RowLog {
                 full.resident[index] = Some(words.into());
             }
             if full.resident[index].as_ref().is_some_and(|page| (cursor.word as usize) < page.len()) {
-                return Ok(full.resident[index].as_deref().unwrap_or_default());
+                break;
             }
             *cursor = Cursor { page: cursor.page + 1, word: 0 };
         }
-        Ok(&self.tail)
+        Ok(())
     }
 
     /// Drops the rows before `keep`. Returns by how many words [`Self::shift`] must move every

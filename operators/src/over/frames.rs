@@ -9,15 +9,17 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Frame, LAST_ROW, Over, Unit};
-use crate::aggregate::{self, Accumulator, Aggregate};
+use crate::aggregate::{self, Accumulator, Aggregate, Function};
 use crate::keyed::{Arrival, Output, Shape, Wanted};
-use crate::packed::{Layout, RowWriter, Slot, time_of};
+use crate::packed::{Layout, RowWriter, Slot, int_word, time_of};
 use crate::time::{SECOND, Time};
 
 pub struct Frames {
     /// Each with its part of `aggregates`.
     frames: Vec<(Frame, Range<usize>)>,
     aggregates: Vec<Aggregate>,
+    /// The frames whose edges say how many rows they hold, and where that `COUNT(*)` goes.
+    sizes: Vec<(usize, Slot)>,
     /// Absent if no frame needs them.
     pub peers: Option<Vec<Slot>>,
     pub results: Layout,
@@ -31,6 +33,34 @@ pub struct Frames {
 struct Edge {
     cursor: Cursor,
     crossed: i64,
+}
+
+impl Edge {
+    /// Moves past the time or row `last`, adding each row `TIMES` times. That is a constant so that entering and
+    /// leaving each get code of their own, with no multiplications and with their own branch history.
+    #[inline(always)]
+    fn cross<const TIMES: i64>(
+        &mut self,
+        log: &mut RowLog,
+        unit: Unit,
+        last: i64,
+        aggregates: &[Aggregate],
+        accumulators: &mut [Accumulator],
+        pages: Pages,
+    ) -> Result<()> {
+        while let Some(row) = log.read(&mut self.cursor, pages)?
+            && (if unit == Unit::Range { time_of(row) } else { self.crossed }) <= last
+        {
+            if unit != Unit::OneOfPeers || self.crossed == last {
+                for (aggregate, accumulator) in aggregates.iter().zip(accumulators.iter_mut()) {
+                    aggregate.add(accumulator, row, TIMES);
+                }
+            }
+            self.cursor.pass(row);
+            self.crossed += 1;
+        }
+        Ok(())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,10 +112,17 @@ impl Place {
 
 impl Frames {
     pub fn bind(over: &Over, wanted: &mut Wanted, shape: &Shape) -> Self {
-        let (mut frames, mut calls) = (Vec::new(), Vec::new());
+        let (mut frames, mut calls, mut sizes) = (Vec::new(), Vec::new(), Vec::new());
         for frame in over.calls.iter().map(|(_, frame)| *frame).unique() {
-            let (first, own) = (calls.len(), over.calls.iter().zip(0..).filter(|((_, own), _)| *own == frame));
-            calls.extend(own.map(|((call, _), result)| (call, result)));
+            let (first, is_plain) =
+                (calls.len(), frame.end >= 0 && !frame.excludes_current && frame.unit != Unit::OneOfPeers);
+            for ((call, _), result) in over.calls.iter().zip(0..).filter(|((_, own), _)| *own == frame) {
+                if is_plain && call.function == Function::Count && call.arguments.is_empty() {
+                    sizes.push((frames.len(), shape.computed().slot(result)));
+                } else {
+                    calls.push((call, result));
+                }
+            }
             frames.push((frame, first..calls.len()));
         }
         let by_peers = frames.iter().any(|(frame, _)| !matches!(frame.unit, Unit::Range | Unit::Rows));
@@ -98,6 +135,7 @@ impl Frames {
             expires_whole: frames.iter().all(|(frame, _)| frame.reach().is_some()),
             excludes: frames.iter().any(|(frame, _)| frame.excludes_current),
             frames,
+            sizes,
             results: shape.computed(),
         }
     }
@@ -122,40 +160,31 @@ impl Frames {
     }
 
     /// Moves the frames as far as `back` says; see [`Place::back`]. Doing so twice does no harm.
-    #[inline]
+    #[inline(always)]
     pub fn slide(&self, history: &mut History, back: impl Fn(Unit, i64, bool) -> i64, pages: Pages) -> Result<()> {
         for ((frame, own), [entry, exit]) in self.frames.iter().zip(&mut history.edges) {
             let (aggregates, accumulators) = (&self.aggregates[own.clone()], &mut history.accumulators[own.clone()]);
-            let mut cross = |edge: &mut Edge, last: i64, times: i64| {
-                while let Some(row) = history.log.read(&mut edge.cursor, pages)?
-                    && (if frame.unit == Unit::Range { time_of(row) } else { edge.crossed }) <= last
-                {
-                    if frame.unit != Unit::OneOfPeers || edge.crossed == last {
-                        for (aggregate, accumulator) in aggregates.iter().zip(accumulators.iter_mut()) {
-                            aggregate.add(accumulator, row, times);
-                        }
-                    }
-                    edge.cursor.pass(row);
-                    edge.crossed += 1;
-                }
-                anyhow::Ok(())
-            };
-            cross(entry, back(frame.unit, frame.end, false), 1)?;
+            let (log, unit) = (&mut history.log, frame.unit);
+            entry.cross::<1>(log, unit, back(unit, frame.end, false), aggregates, accumulators, pages)?;
             if let Some(start) = frame.start {
-                cross(exit, back(frame.unit, start, true), -1)?;
+                exit.cross::<-1>(log, unit, back(unit, start, true), aggregates, accumulators, pages)?;
             }
         }
         Ok(())
     }
 
     /// Writes the results of the row that the frames have been moved to.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, history: &mut History, row: &[u64], mut out: RowWriter) {
         if self.excludes {
             self.count_current(history, row, -1);
         }
         for (aggregate, accumulator) in self.aggregates.iter().zip(&mut history.accumulators) {
             aggregate.write(accumulator, &mut out);
+        }
+        for &(frame, slot) in &self.sizes {
+            let [entry, exit] = &history.edges[frame];
+            out.set_word(slot, int_word(entry.crossed - exit.crossed));
         }
         if self.excludes {
             self.count_current(history, row, 1);

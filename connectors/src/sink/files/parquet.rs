@@ -197,10 +197,15 @@ fn properties(schema: &SchemaRef, sample: Option<&RecordBatch>) -> WriterPropert
             DataType::Int32 | DataType::Int64 | DataType::Timestamp(..) => plain
                 .set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED)
                 .set_column_compression(path, Compression::UNCOMPRESSED),
-            // Amounts of money repeat, and a dictionary of them is both smaller and quicker than Snappy.
+            // Amounts of money repeat, and a dictionary of them is both smaller and quicker than Snappy,
+            // which in floats that never repeat finds nothing.
             DataType::Float64 => {
                 let values = column.as_primitive::<Float64Type>().iter().flatten().map(f64::to_bits);
-                if repeated_share(values) < 0.1 { plain } else { properties }
+                match repeated_share(values) {
+                    ..0.02 => plain.set_column_compression(path, Compression::UNCOMPRESSED),
+                    ..0.1 => plain,
+                    _ => properties,
+                }
             }
             DataType::Float32 => plain,
             DataType::Utf8View if repeated_share(column.as_string_view().iter()) < 0.5 => plain,
