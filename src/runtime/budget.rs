@@ -11,7 +11,7 @@ use crate::graph::Job;
 
 /// For each thread. Larger steps give a key more rows at once, but beyond this that gains less than
 /// touching their memory costs.
-const MOST_STEP_ROWS: usize = 1 << 20;
+const MOST_STEP_ROWS: usize = 1280 << 10;
 
 /// The same for a job with no time-based step, whose keys gain little from seeing many rows at once.
 const MOST_UNTIMED_STEP_ROWS: usize = 160 << 10;

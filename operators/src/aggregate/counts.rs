@@ -1,10 +1,12 @@
 //! How often each value occurs.
 
 use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::packed::{Cell, Value};
+
+/// Spares most tables their first growth.
+const FIRST_CAPACITY: usize = 7;
 
 #[derive(Clone, Default)]
 pub struct Counts {
@@ -14,22 +16,28 @@ pub struct Counts {
 
 impl Counts {
     /// Returns 1 if the value is new, -1 if it is now gone, and otherwise 0.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, cell: Cell, times: i64) -> i64 {
-        match self.table.entry(cell.hash(), |(value, _)| value.cell() == cell, |(value, _)| value.cell().hash()) {
-            Entry::Occupied(mut entry) => {
-                entry.get_mut().1 += times;
-                if entry.get().1 != 0 {
-                    return 0;
-                }
-                self.long_bytes -= entry.remove().0.0.heap_bytes();
-                -1
+        let hash = cell.hash();
+        let found = match cell {
+            // Spares each comparison a branch.
+            Cell::Word(word) => self.table.find_entry(hash, |(value, _)| value.word() == word),
+            Cell::Bytes(_) => self.table.find_entry(hash, |(value, _)| value.cell() == cell),
+        };
+        let Ok(mut entry) = found else {
+            let rehash = |(value, _): &(Value, i64)| value.cell().hash();
+            if self.table.capacity() == 0 {
+                self.table.reserve(FIRST_CAPACITY, rehash);
             }
-            Entry::Vacant(entry) => {
-                self.long_bytes += entry.insert((cell.into(), times)).get().0.heap_bytes();
-                1
-            }
+            self.long_bytes += self.table.insert_unique(hash, (cell.into(), times), rehash).get().0.heap_bytes();
+            return 1;
+        };
+        entry.get_mut().1 += times;
+        if entry.get().1 != 0 {
+            return 0;
         }
+        self.long_bytes -= entry.remove().0.0.heap_bytes();
+        -1
     }
 
     pub fn len(&self) -> usize {

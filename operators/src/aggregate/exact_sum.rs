@@ -121,7 +121,7 @@ impl ExactSum {
     }
 
     /// The nearest float, ties to even.
-    #[inline]
+    #[inline(always)]
     pub fn rounded(&mut self) -> f64 {
         if self.wide.is_some() {
             return self.special().unwrap_or_else(|| self.finite().to_float());

@@ -16,7 +16,7 @@ pub struct MonotonicQueue {
 
 impl MonotonicQueue {
     /// `better` is how a better value compares to a worse one.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, cell: Cell, better: Ordering) {
         // Words have nothing to free or to count, and are pushed for every row of most frames.
         if let Cell::Word(word) = cell {

@@ -102,9 +102,7 @@ impl Parcel {
 
     /// The hash, key and row of each of [`Self::rows_in`].
     pub fn records(&self, group: usize) -> impl Iterator<Item = (u64, &[u64], &[u64])> {
-        let mut words = &self.words[self.starts[group].1..self.starts[group + 1].1];
-        // Each record says where the next starts, so their cache misses would otherwise come in turn.
-        std::hint::black_box(words.iter().step_by(8).fold(0, |bits, word| bits | word));
+        let mut words = warmed(&self.words[self.starts[group].1..self.starts[group + 1].1]);
         std::iter::from_fn(move || {
             let (&hash, rest) = words.split_first()?;
             let (key, rest) = rest.split_at(row_words(rest));
@@ -125,6 +123,13 @@ impl Parcel {
         let rows = self.ties.get_or_init(|| encode().map_err(|error| error.to_string()));
         rows.as_ref().map_err(|error| anyhow::anyhow!("cannot order rows of the same instant: {error}"))
     }
+}
+
+/// Brings rows into the cache. Each says where the next starts, so their misses would otherwise come in turn.
+#[inline]
+pub(super) fn warmed(words: &[u64]) -> &[u64] {
+    std::hint::black_box(words.iter().step_by(8).fold(0, |bits, word| bits | word));
+    words
 }
 
 /// Most keys have two to four words, for which two overlapping moves beat a call to memcpy.

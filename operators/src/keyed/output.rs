@@ -8,7 +8,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use samestream_state::row_words;
 
-use super::exchange::Parcel;
+use super::exchange::{Parcel, warmed};
 use super::group::Arrival;
 use crate::packed::{Layout, RowWriter, Slot, unpack};
 use crate::{BATCH_ROWS, SetAside};
@@ -30,7 +30,7 @@ pub(crate) struct Output {
 
 impl Output {
     /// Starts the answer to a row, for [`Shape::answers`].
-    #[inline]
+    #[inline(always)]
     pub fn answer(&mut self, row: &Arrival, layout: &Layout) -> RowWriter<'_> {
         if self.starts.is_empty() {
             self.starts.resize(self.rows_in, UNANSWERED);
@@ -158,7 +158,8 @@ impl Shape {
     fn answer(&self, number: usize, parcel: &Parcel, outputs: &[Output]) -> Result<(RecordBatch, Vec<SetAside>)> {
         let mut rows: Vec<&[u64]> = vec![&[]; parcel.rows()];
         for (group, out) in outputs.iter().enumerate().filter(|(_, out)| !out.starts.is_empty()) {
-            let mut answers = &out.words[out.starts[number]..];
+            let end = out.starts.get(number + 1).copied().unwrap_or(out.words.len());
+            let mut answers = warmed(&out.words[out.starts[number]..end]);
             for &row in parcel.rows_in(group) {
                 (rows[row as usize], answers) = answers.split_at(row_words(answers));
             }
