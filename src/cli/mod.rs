@@ -1,5 +1,6 @@
 //! The `samestream` command.
 
+mod allocator;
 mod arguments;
 mod demo;
 mod report;
@@ -21,6 +22,7 @@ use arguments::{Arguments, Command, Common};
 struct Different;
 
 pub fn main() -> ExitCode {
+    allocator::configure();
     let Arguments { command, common } = Arguments::parse();
     match execute(command, &common) {
         Ok(()) => ExitCode::SUCCESS,

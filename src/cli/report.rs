@@ -49,7 +49,10 @@ pub fn with_bar<T>(settings: &Settings, work: impl FnOnce(&Settings) -> T) -> (T
     let latest = Arc::new(parking_lot::Mutex::new(None));
     let (shown, seen) = (bar.clone(), latest.clone());
     let observer = move |progress: &Progress| {
-        *seen.lock() = Some(progress.clone());
+        let before = seen.lock().replace(progress.clone());
+        if progress.finished && before.is_some_and(|before: Progress| !before.finished) {
+            super::allocator::give_back();
+        }
         if !shown.is_hidden() {
             let backlog = progress.done.filter(|&done| done < 0.99);
             shown.set_style(styles[usize::from(backlog.is_none())].clone());

@@ -60,7 +60,7 @@ pub fn stem(job: u64, serial: u64) -> String {
     format!("part-{job:016x}-{serial:016x}")
 }
 
-const SYNC_BYTES: usize = 8 << 20;
+const SYNC_BYTES: usize = 16 << 20;
 
 pub type Storing = JoinHandle<io::Result<()>>;
 

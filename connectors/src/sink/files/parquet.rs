@@ -208,7 +208,12 @@ fn properties(schema: &SchemaRef, sample: Option<&RecordBatch>) -> WriterPropert
                 }
             }
             DataType::Float32 => plain,
-            DataType::Utf8View if repeated_share(column.as_string_view().iter()) < 0.5 => plain,
+            DataType::Utf8View if repeated_share(column.as_string_view().iter()) >= 0.5 => properties,
+            // Of short ids, Snappy would remove little but their lengths and common prefixes.
+            DataType::Utf8View if column.as_string_view().total_buffer_bytes_used() == 0 => plain
+                .set_column_encoding(path.clone(), Encoding::DELTA_BYTE_ARRAY)
+                .set_column_compression(path, Compression::UNCOMPRESSED),
+            DataType::Utf8View => plain,
             _ => properties,
         };
     }
