@@ -64,3 +64,17 @@ fn a_union_keeps_event_times_of_different_units_and_windows() {
     folder.write("times.jsonl", r#"{"ts": "2025-01-01 00:00:07"}"#);
     assert_eq!(folder.succeeds("replay job.sql").printed(), [json!({"n": 3})]);
 }
+
+#[test]
+fn calls_may_differ_by_a_cast_alone() {
+    let (numbers, float) = ("FROM (VALUES (1), (2)) t(n)", "CAST(n AS DOUBLE)");
+    let row = |query: String| Folder::with_job(&query).succeeds("replay job.sql").printed().pop();
+    assert_eq!(row(format!("SELECT SUM(n) AS a, SUM({float}) AS b {numbers}")), Some(json!({"a": 3, "b": 3.0})));
+    assert_eq!(
+        row(format!(
+            "SELECT SUM(n) OVER w AS a, SUM({float}) OVER w AS b, LAG(n) OVER w AS c, LAG({float}) OVER w AS d
+             {numbers} WINDOW w AS (ORDER BY n) QUALIFY n = 2"
+        )),
+        Some(json!({"a": 3, "b": 3.0, "c": 1, "d": 1.0}))
+    );
+}

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion_common::tree_node::TreeNode;
 use datafusion_common::{Result, internal_err, plan_datafusion_err, plan_err};
 use datafusion_expr::function::{AccumulatorArgs, PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion_expr::planner::{ExprPlanner, PlannerResult, RawAggregateExpr, RawWindowExpr};
@@ -235,11 +236,23 @@ impl CountRows {
 impl ExprPlanner for CountRows {
     fn plan_aggregate(&self, mut call: RawAggregateExpr) -> Result<PlannerResult<RawAggregateExpr>> {
         Self::rewrite(call.func.name(), &mut call.args)?;
+        name_casts(&mut call.args)?;
         Ok(PlannerResult::Original(call))
     }
 
     fn plan_window(&self, mut call: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>> {
         Self::rewrite(call.func_def.name(), &mut call.args)?;
+        name_casts(&mut call.args)?;
         Ok(PlannerResult::Original(call))
     }
+}
+
+/// DataFusion leaves casts out of a call's name, and would refuse `SUM(n)` beside `SUM(CAST(n AS DOUBLE))`.
+fn name_casts(arguments: &mut [Expr]) -> Result<()> {
+    for argument in arguments.iter_mut().filter(|argument| argument.any_column_refs()) {
+        if argument.exists(|node| Ok(matches!(node, Expr::Cast(_) | Expr::TryCast(_))))? {
+            *argument = argument.clone().alias(argument.to_string());
+        }
+    }
+    Ok(())
 }

@@ -28,6 +28,7 @@ pub struct Written {
 impl Written {
     pub fn of(function: &AggregateUDF, arguments: &[Expr], filter: Option<&Expr>, distinct: bool) -> Result<Self> {
         let (name, function) = (declared(function).title(), declared(function).function);
+        let arguments = &arguments.iter().cloned().map(Expr::unalias).collect::<Vec<_>>()[..];
         let counts_rows = function == Function::Count
             && !distinct
             && arguments.iter().all(|value| value.as_literal().is_some_and(|value| !value.is_null()));
