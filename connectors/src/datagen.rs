@@ -228,7 +228,7 @@ impl Source for Datagen {
     fn status(&self) -> Status {
         let ended = self.total.is_some_and(|total| self.next >= total);
         Status {
-            partitions: vec![Partition { name: "datagen".into(), backlog: Backlog::Some }],
+            partitions: vec![Partition { name: "datagen".into(), backlog: Backlog::Some, lag: None }],
             caught_up: ended || self.total.is_none(),
             ended,
             progress: self.total.map(|total| (self.next, total)),

@@ -121,6 +121,8 @@ pub struct Status {
 pub struct Partition {
     pub name: String,
     pub backlog: Backlog,
+    /// How many records are still to read, where the source can tell.
+    pub lag: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

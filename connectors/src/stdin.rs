@@ -75,7 +75,7 @@ impl Source for Stdin {
 
     fn status(&self) -> Status {
         Status {
-            partitions: vec![Partition { name: "standard input".into(), backlog: self.backlog }],
+            partitions: vec![Partition { name: "standard input".into(), backlog: self.backlog, lag: None }],
             caught_up: self.ended,
             ended: self.ended,
             notes: self.opener.notes(),

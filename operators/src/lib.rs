@@ -25,7 +25,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use samestream_state::{Pool, Store};
 
-pub use keyed::KeyedInput;
+pub use keyed::{KeyedInput, Measures};
 use time::Time;
 
 /// Small enough for a batch's working set to stay in a core's cache.
@@ -77,6 +77,11 @@ pub trait Operator: Send {
     /// How many rows wait for the watermark.
     fn waiting_rows(&self) -> usize {
         0
+    }
+
+    /// `None` if it keeps no state. With `fade`, the rows so far count half as much in later calls.
+    fn measure(&mut self, _fade: bool) -> Result<Option<Measures>> {
+        Ok(None)
     }
 
     /// Writes to the store what changed since the last call.

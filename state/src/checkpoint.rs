@@ -47,6 +47,11 @@ impl Checkpoints {
         job.transpose().context("the checkpoint's record of the job is unreadable")
     }
 
+    /// The size of the newest checkpoint's database.
+    pub fn bytes(&self) -> u64 {
+        self.newest.iter().flat_map(|manifest| &manifest.files).map(|file| file.bytes).sum()
+    }
+
     /// Stores the newest checkpoint again, so that an earlier run that still lives can store none.
     /// Returns a number above that of every earlier claim. New state is claimed by its first checkpoint.
     pub fn claim(&mut self) -> Result<u64> {

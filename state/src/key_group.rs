@@ -125,6 +125,19 @@ impl<S: KeyState> KeyGroup<S> {
         self.keys.len()
     }
 
+    /// How many are in memory.
+    pub fn keys(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn key(&self, id: KeyId) -> &[u64] {
+        &self.keys[id as usize]
+    }
+
     /// Call [`Self::load`] before updating the key.
     #[inline]
     pub fn id(&mut self, hash: u64, key: &[u64]) -> KeyId {
@@ -153,11 +166,11 @@ impl<S: KeyState> KeyGroup<S> {
         id
     }
 
-    /// Reads the stored state of the keys that have just been given ids.
-    pub fn load(&mut self) -> Result<()> {
+    /// Reads the stored state of the keys that have just been given ids. Returns how many it sought.
+    pub fn load(&mut self) -> Result<usize> {
         let ids = std::mem::take(&mut self.unloaded);
         if ids.is_empty() {
-            return Ok(());
+            return Ok(0);
         }
         let addresses: Vec<_> = ids.iter().map(|&id| self.head_address(id)).collect();
         for (id, head) in ids.into_iter().zip(self.space.get_many(&addresses)?) {
@@ -167,7 +180,7 @@ impl<S: KeyState> KeyGroup<S> {
             (entry.state, entry.stored_wake) = (Some(state), Some(wake));
             self.account(id, wake);
         }
-        Ok(())
+        Ok(addresses.len())
     }
 
     /// Brings these keys' states into the processor's cache. Here their misses overlap, while in
@@ -268,7 +281,7 @@ impl<S: KeyState> KeyGroup<S> {
             self.id(hash_key(&key), &key);
             true
         })?;
-        self.load()
+        self.load().map(drop)
     }
 
     /// Whether [`Self::settle`] would evict.

@@ -170,7 +170,7 @@ impl Source for Watched {
     fn status(&self) -> Status {
         let backlog = if self.waiting.is_empty() { Backlog::Empty } else { Backlog::Some };
         Status {
-            partitions: vec![Partition { name: self.root.text.clone(), backlog }],
+            partitions: vec![Partition { name: self.root.text.clone(), backlog, lag: None }],
             within_file: Some(self.reading.is_some()),
             caught_up: self.caught_up,
             notes: self.notes.clone(),

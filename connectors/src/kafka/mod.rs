@@ -215,6 +215,7 @@ impl Source for Kafka {
         let (view, cursors) = (&self.view, &self.position.cursors);
         let partition = |cursor: &Cursor| Partition {
             name: format!("partition {} of '{}'", cursor.partition, cursor.topic),
+            lag: cursor.span(view).map(|span| (span.end - cursor.next).max(0) as u64),
             backlog: match (cursor.span(view).is_some_and(|span| cursor.next < span.end), view.is_fresh()) {
                 (true, _) => Backlog::Some,
                 (false, true) => Backlog::Empty,

@@ -6,7 +6,7 @@
 use anyhow::Result;
 
 use crate::time::{END, START, Time};
-use crate::{Flow, Operator, SetAside};
+use crate::{Flow, Measures, Operator, SetAside};
 
 /// The watermark that the keys see between the end of the right side and that of both.
 pub(super) const RIGHT_ENDED: Time = 0;
@@ -40,6 +40,10 @@ impl Operator for Untimed {
 
     fn has_backlog(&self) -> bool {
         self.keyed.has_backlog()
+    }
+
+    fn measure(&mut self, fade: bool) -> Result<Option<Measures>> {
+        self.keyed.measure(fade)
     }
 
     fn save(&mut self) -> Result<()> {

@@ -104,6 +104,11 @@ impl TimeBuffer {
         self.rows
     }
 
+    /// Of the rows that are in memory.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn push(&mut self, batches: Vec<RecordBatch>) {
         let filled = batches.into_par_iter().filter(|batch| batch.num_rows() > 0);
         for chunk in filled.map(|batch| Chunk::new(batch, self.time, false)).collect::<Vec<_>>() {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use samestream_state::{KeyGroup, KeyId};
 
 use super::exchange::{Parcel, bucket};
+use super::load::Work;
 use super::{Output, PerKey, Side, Turn};
 use crate::packed::time_of;
 use crate::time::Time;
@@ -61,7 +62,7 @@ impl<L: PerKey> Step<'_, L> {
                 out.first_side_rows = arrivals.len() as u32;
             }
         }
-        group.load()?;
+        let misses = group.load()?;
         out.rows_in = rows;
         // Counting is faster, but takes time for every key in memory.
         let order = if group.id_limit() <= 8 * rows {
@@ -72,6 +73,10 @@ impl<L: PerKey> Step<'_, L> {
             order
         };
         let by_key: Vec<_> = order.chunk_by(|&left, &right| ids[left as usize] == ids[right as usize]).collect();
+        if let Some(most) = by_key.iter().max_by_key(|places| places.len()) {
+            let busiest = (group.key(ids[most[0] as usize]).into(), most.len());
+            out.work = Work { keys: by_key.len(), misses, busiest };
+        }
         let mut turn = Vec::new();
         for keys in by_key.chunks(WARMED_KEYS) {
             group.warm(keys.iter().map(|places| ids[places[0] as usize]));

@@ -7,6 +7,7 @@
 mod buffer;
 mod exchange;
 mod group;
+mod load;
 mod output;
 
 use anyhow::Result;
@@ -22,6 +23,8 @@ use crate::{Flow, Operator, Resources, SetAside};
 pub(crate) use buffer::TimeBuffer;
 use exchange::Parcel;
 pub(crate) use group::Arrival;
+use load::Load;
+pub use load::Measures;
 pub(crate) use output::{Output, Shape};
 
 /// Below this many rows, waking other threads costs more than it saves.
@@ -109,6 +112,7 @@ pub(crate) struct Keyed<L: PerKey> {
     /// Rows of an earlier side come first within an instant.
     sides: Vec<Side>,
     groups: Vec<KeyGroup<L::State>>,
+    load: Load,
     step_rows: usize,
     /// How many rows to release in a step. It adapts, since a row may give many results.
     release_rows: usize,
@@ -138,6 +142,7 @@ impl<L: PerKey> Keyed<L> {
             logic,
             sides: (0..).zip(inputs).map(side).collect::<Result<_>>()?,
             groups: (0..KEY_GROUPS).map(group).collect(),
+            load: Load::default(),
             step_rows: resources.step_rows,
             release_rows: resources.step_rows.div_ceil(if shape.answers_rows() { 1 } else { 64 }),
             shape,
@@ -212,6 +217,9 @@ impl<L: PerKey> Operator for Keyed<L> {
         let outputs = self.run_groups(&parcels)?;
         let batches = self.shape.assemble(parcels, &outputs, set_aside)?;
         self.buffers().try_for_each(TimeBuffer::settle)?;
+        outputs.iter().enumerate().for_each(|(group, out)| self.load.add(group, out.rows_in, &out.work));
+        let waiting_bytes: usize = self.buffers().map(|buffer| buffer.bytes()).sum();
+        self.load.hold(waiting_bytes + self.groups.iter().map(KeyGroup::bytes).sum::<usize>());
         if !self.keys_remain {
             self.watermark = match self.released {
                 START | END => self.released,
@@ -233,6 +241,11 @@ impl<L: PerKey> Operator for Keyed<L> {
 
     fn waiting_rows(&self) -> usize {
         self.sides.iter().flat_map(|side| &side.buffer).map(TimeBuffer::rows).sum()
+    }
+
+    fn measure(&mut self, fade: bool) -> Result<Option<Measures>> {
+        let keys = self.groups.iter().map(KeyGroup::keys).sum();
+        self.load.measure(&self.sides[0].key_layout, keys, fade).map(Some)
     }
 
     fn save(&mut self) -> Result<()> {

@@ -10,6 +10,7 @@ use samestream_state::row_words;
 
 use super::exchange::{Parcel, warmed};
 use super::group::Arrival;
+use super::load::Work;
 use crate::packed::{Layout, RowWriter, Slot, unpack};
 use crate::{BATCH_ROWS, SetAside};
 
@@ -26,6 +27,7 @@ pub(crate) struct Output {
     pub(super) rows_in: usize,
     /// The first side's rows have the places before this.
     pub(super) first_side_rows: u32,
+    pub(super) work: Work,
 }
 
 impl Output {

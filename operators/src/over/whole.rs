@@ -14,7 +14,7 @@ use super::{LAST_ROW, Over, Unit};
 use crate::keyed::{Arrival, Keyed, KeyedInput, Output, PerKey, Shape, Turn, Wanted};
 use crate::packed::{Layout, Packer, Slot, int_of};
 use crate::time::{DAY, END, START, Time, tick_of};
-use crate::{Flow, Operator, Resources, SetAside};
+use crate::{Flow, Measures, Operator, Resources, SetAside};
 
 pub fn start(over: &Over, id: u64, resources: &Resources) -> Result<Box<dyn Operator>> {
     let width = over.input.schema.fields().len();
@@ -124,6 +124,10 @@ impl Operator for AtEnd {
 
     fn waiting_rows(&self) -> usize {
         self.timed.waiting_rows()
+    }
+
+    fn measure(&mut self, fade: bool) -> Result<Option<Measures>> {
+        self.timed.measure(fade)
     }
 
     fn save(&mut self) -> Result<()> {

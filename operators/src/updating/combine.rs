@@ -21,7 +21,7 @@ use crate::aggregate::{Accumulator, Aggregate, Removal};
 use crate::keyed::{KeyedInput, Wanted};
 use crate::packed::{Layout, Packer, unpack};
 use crate::time::{END, START, Time};
-use crate::{BATCH_ROWS, Flow, Operator, Resources, SetAside};
+use crate::{BATCH_ROWS, Flow, Measures, Operator, Resources, SetAside};
 
 /// For each thread.
 const MOST_TABLE_BYTES: usize = 32 << 20;
@@ -222,6 +222,10 @@ impl Operator for Combined {
 
     fn has_backlog(&self) -> bool {
         self.keyed.has_backlog()
+    }
+
+    fn measure(&mut self, fade: bool) -> Result<Option<Measures>> {
+        self.keyed.measure(fade)
     }
 
     fn save(&mut self) -> Result<()> {

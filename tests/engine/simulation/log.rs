@@ -162,6 +162,7 @@ impl Source for Reader {
         let lanes = || self.log.lanes.iter().zip(&self.next).filter(|(lane, _)| lane.added_ms <= self.now_ms);
         let partition = |(number, (lane, &next)): (usize, (&Lane, &usize))| Partition {
             name: format!("partition {number}"),
+            lag: None,
             backlog: match next < lane.end(self.now_ms) {
                 _ if lane.stalled_ms.contains(&self.now_ms) => Backlog::Unknown,
                 true => Backlog::Some,
