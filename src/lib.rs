@@ -4,10 +4,12 @@
 
 mod explain;
 mod graph;
+mod http;
 mod runtime;
 mod sql;
 
 pub use graph::Job;
+pub use http::Listener;
 pub use runtime::{
     Clock, Host, Observer, Progress, ReplayOptions, RunOptions, Scheduler, Settings, SinkVerdict, TableCounts, Until,
     UsageError, Verdict, VerifyOptions, replay, run, verify,

@@ -47,6 +47,8 @@ pub enum Command {
         /// How often to checkpoint
         #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
         checkpoint_interval: Duration,
+        #[command(flatten)]
+        listen: super::listen::Listen,
     },
     /// Compute a job's results from its archives or other files, into a folder of their own
     Replay {

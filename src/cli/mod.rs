@@ -3,6 +3,7 @@
 mod allocator;
 mod arguments;
 mod demo;
+mod listen;
 mod report;
 
 use std::io::Write;
@@ -50,15 +51,15 @@ fn execute(command: Command, common: &Common) -> Result<()> {
             Ok(write!(std::io::stdout(), "{}", samestream::infer(&path, &option, variables(common))?)?)
         }
         Command::Demo { payments } => demo::run(payments, &settings(common)?),
-        Command::Run { job, state, until, checkpoint_interval } => {
+        Command::Run { job, state, until, checkpoint_interval, listen } => {
             let options = RunOptions {
                 state: state.unwrap_or_else(|| named_after(&job, "state")),
                 until: until.map(Into::into),
                 checkpoint_interval,
             };
             let job = plan(&job, common)?;
-            report::on(&settings(common)?, &options.state, |settings| samestream::run(&job, &options, settings))
-                .map(drop)
+            let settings = Settings { listener: listen.bind()?, ..settings(common)? };
+            report::on(&settings, &options.state, |settings| samestream::run(&job, &options, settings)).map(drop)
         }
         Command::Verify { job, state, input } => {
             let options = VerifyOptions { state: state.unwrap_or_else(|| named_after(&job, "state")), inputs: input };

@@ -26,6 +26,7 @@ use super::scratch::Scratch;
 use super::setup::Setup;
 use super::{Progress, Settings, changes, execute, recovery};
 use crate::graph::{Job, SinkPlan};
+use crate::http::{self, Routes};
 
 /// Scratch space, emptied at every start, so its name must be one that no user's folder has.
 const WORK: &str = ".samestream-work";
@@ -49,6 +50,7 @@ pub fn run(job: &Job, options: &RunOptions, settings: &Settings) -> Result<Progr
     };
     let _lock = state.local().map(hold).transpose()?;
     let work = Scratch::beside(&state, WORK)?;
+    let _server = settings.listener.as_ref().map(|listener| http::start(listener, Routes::new())).transpose()?;
     match execute(job, settings, || resume(job, options, settings, (&state, work.path()), changes)) {
         Err(error) if error.is::<Interrupted>() => Ok(Progress::default()),
         other => other,

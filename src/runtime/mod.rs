@@ -37,6 +37,7 @@ use samestream_connectors::options::OptionError;
 use serde::{Deserialize, Serialize};
 
 use crate::graph::Job;
+use crate::http::Listener;
 pub use driver::Until;
 pub use host::Host;
 pub use live::{RunOptions, run};
@@ -45,7 +46,7 @@ pub use threads::Scheduler;
 pub use verify::{SinkVerdict, Verdict, VerifyOptions, verify};
 
 /// Deeply nested expressions are evaluated by recursion.
-const WORKER_STACK_BYTES: usize = 32 << 20;
+pub(crate) const WORKER_STACK_BYTES: usize = 32 << 20;
 
 /// The only way that the driver learns the time.
 pub trait Clock: Send + Sync {
@@ -77,6 +78,8 @@ pub struct Settings {
     /// Set it to make the job checkpoint and stop.
     pub stop: Arc<AtomicBool>,
     pub observer: Option<Observer>,
+    /// Where [`run`] serves HTTP.
+    pub listener: Option<Listener>,
 }
 
 impl Default for Settings {
@@ -91,6 +94,7 @@ impl Default for Settings {
             host: Arc::new(host::Connectors),
             stop: Arc::default(),
             observer: None,
+            listener: None,
         }
     }
 }

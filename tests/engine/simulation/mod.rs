@@ -71,6 +71,7 @@ fn start(world: &Arc<World>, job: &'static Job) -> (Process, Outcome) {
             host: Arc::new(process.clone()),
             stop: process.stop.clone(),
             observer: Some(Arc::new(move |_| observed.check_alive())),
+            listener: None,
         };
         (options, settings)
     });

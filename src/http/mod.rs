@@ -1,0 +1,37 @@
+//! The HTTP server of `run --listen`.
+
+mod guard;
+mod listener;
+mod problem;
+mod server;
+
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+
+pub use listener::Listener;
+pub(crate) use problem::Problem;
+pub(crate) use server::start;
+
+const DESCRIPTION: &str = include_str!("openapi.json");
+
+/// One thread serves them all, so no handler may block.
+pub(crate) struct Routes {
+    /// These need the token, if there is one.
+    pub guarded: Router,
+    /// These do not, so they must show nothing of the job's data.
+    pub open: Router,
+}
+
+impl Routes {
+    pub fn new() -> Self {
+        let guarded = Router::new().route("/v1/openapi.json", get(async || json(DESCRIPTION)));
+        Self { guarded, open: Router::new() }
+    }
+}
+
+/// For text that is JSON already.
+fn json(body: impl IntoResponse) -> Response {
+    ([(CONTENT_TYPE, "application/json")], body).into_response()
+}
