@@ -13,6 +13,7 @@ mod options;
 mod oracle;
 mod over;
 mod patterns;
+mod released;
 mod s3;
 mod simulation;
 mod sinks;

@@ -2,7 +2,7 @@
 
 mod faults;
 mod kafka;
-mod redis;
+pub mod redis;
 
 use itertools::Itertools;
 use rand::prelude::{RngExt, SeedableRng, StdRng};

@@ -29,14 +29,17 @@ impl Redis {
         self.folder.path("socket")
     }
 
+    pub fn url(&self) -> String {
+        format!("redis+unix://{}?pass=p%40ss%2Fword", self.socket().display())
+    }
+
     fn start(&mut self) {
         let mut command = Command::new("redis-server");
         command.args(["--port", "0", "--appendonly", "yes", "--appendfsync", "no", "--requirepass", "p@ss/word"]);
         let child =
             command.arg("--unixsocket").arg(self.socket()).current_dir(self.folder.path("")).stdout(Stdio::null());
         let child = child.spawn().expect("no redis-server: run scripts/setup redis");
-        let client =
-            redis::Client::open(format!("redis+unix://{}?pass=p%40ss%2Fword", self.socket().display())).unwrap();
+        let client = redis::Client::open(self.url()).unwrap();
         wait_until("Redis is up", || {
             client.get_connection().and_then(|mut link| redis::cmd("DBSIZE").exec(&mut link)).is_ok()
         });
