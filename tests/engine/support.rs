@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
+use arrow::util::display::array_value_to_string;
 use itertools::Itertools;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -105,6 +106,9 @@ fn cells(column: &ArrayRef) -> Vec<Cell> {
             );
         }
         DataType::Float64 => column.as_primitive::<Float64Type>().iter().map(|value| value.map(Cell::float)).collect(),
+        DataType::Struct(_) => {
+            (0..column.len()).map(|row| Some(Cell::text(&array_value_to_string(column, row).unwrap()))).collect()
+        }
         other if other.is_integer() => {
             to(DataType::Int64).as_primitive::<Int64Type>().iter().map(|value| value.map(Cell::Int)).collect()
         }
