@@ -1,6 +1,7 @@
 //! A planned job: its sources, the steps between, and its sinks. `run` and `replay` both execute it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -23,6 +24,7 @@ pub struct Job {
     pub(crate) variables: Variables,
     /// `None` is UTC.
     pub(crate) zone: Option<Arc<str>>,
+    pub(crate) rejects: RejectPolicy,
     pub(crate) sources: Vec<SourcePlan>,
     /// Inputs come before the nodes that read them.
     pub(crate) nodes: Vec<Node>,
@@ -65,14 +67,38 @@ pub(crate) struct SourcePlan {
     pub compute: Calc,
     /// The table's columns that the job uses, by their declared place.
     pub columns: Vec<usize>,
-    /// Places in `columns`.
-    pub not_null: Vec<usize>,
+    pub checks: Vec<CheckPlan>,
     /// Absent if the table feeds no time-based step.
     pub timing: Option<Timing>,
     pub max_bad_rows: Option<BadRowLimit>,
+    /// Whether the log may quote a bad row.
+    pub shows_payloads: bool,
     /// A hash of the event time's definition, if the table has a watermark.
     pub event_time: Option<String>,
     pub archive: Option<ArchivePlan>,
+}
+
+impl SourcePlan {
+    pub fn connector(&self) -> &str {
+        &self.request.options.values["connector"]
+    }
+}
+
+/// A `NOT NULL` or a `CHECK`.
+pub(crate) struct CheckPlan {
+    pub name: String,
+    pub text: String,
+    /// Starts the reason of each row that fails it, and of no other.
+    pub reason: String,
+    /// From the source's `columns` and the origin to the origins of those rows.
+    pub failing: Calc,
+}
+
+/// What `_rejected/` keeps.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RejectPolicy {
+    pub retention: Option<Duration>,
+    pub omits_payloads: bool,
 }
 
 pub(crate) struct ArchivePlan {
@@ -148,6 +174,12 @@ pub(crate) struct SinkPlan {
     /// The places in `schema` of the columns that name folders.
     pub partition_by: Vec<usize>,
     pub time: Option<ResultTime>,
+}
+
+impl SinkPlan {
+    pub fn connector(&self) -> &str {
+        self.target.as_ref().map_or("print", |(_, options)| &options.values["connector"])
+    }
 }
 
 /// The column that shows a result's event time.

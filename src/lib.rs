@@ -5,14 +5,16 @@
 mod explain;
 mod graph;
 mod http;
+mod monitor;
 mod runtime;
 mod sql;
 
 pub use graph::Job;
 pub use http::Listener;
+pub use monitor::Status;
 pub use runtime::{
     Clock, Host, Observer, Progress, ReplayOptions, RunOptions, Scheduler, Settings, SinkVerdict, TableCounts, Until,
-    UsageError, Verdict, VerifyOptions, replay, run, verify,
+    UsageError, Verdict, VerifyOptions, analyze, replay, run, status, verify,
 };
 pub use samestream_connectors::files::Format;
 pub use samestream_connectors::infer::infer;

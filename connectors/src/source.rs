@@ -10,6 +10,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, SchemaRef, TimeUnit};
 use itertools::Itertools;
 use parking_lot::{Condvar, Mutex};
+use serde::{Deserialize, Serialize};
 
 use crate::files::{self, file::InputFormat};
 use crate::format::{Codec, RecordFormat, debezium};
@@ -125,7 +126,8 @@ pub struct Partition {
     pub lag: Option<u64>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Backlog {
     /// Known to be caught up.
     Empty,

@@ -6,11 +6,14 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::examples;
+use super::log::{LogFormat, LogLevel};
+
 const LEAST_MEMORY: ByteSize = ByteSize::mib(16);
 
 /// One SQL file computes features live from Kafka and by replay from archives, bit for bit.
 #[derive(Parser)]
-#[command(name = "samestream", version)]
+#[command(name = "samestream", version, after_help = examples::MAIN)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -30,11 +33,18 @@ pub struct Common {
     /// Such as 4GiB; state beyond it goes to disk [default: half of the machine's or container's]
     #[arg(long, global = true, value_name = "SIZE", value_parser = memory)]
     pub memory: Option<usize>,
+    /// Of all that goes to standard error
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+    /// The least that is logged
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
+    pub log_level: LogLevel,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a job on its declared connectors, from its checkpoint if it has one
+    #[command(after_help = examples::RUN)]
     Run {
         /// The SQL file
         job: PathBuf,
@@ -51,6 +61,7 @@ pub enum Command {
         listen: super::listen::Listen,
     },
     /// Compute a job's results from its archives or other files, into a folder of their own
+    #[command(after_help = examples::REPLAY)]
     Replay {
         /// The SQL file
         job: PathBuf,
@@ -80,6 +91,7 @@ pub enum Command {
         overwrite: bool,
     },
     /// Replay a job as far as it has run, and compare that with what its sinks were given
+    #[command(after_help = examples::VERIFY)]
     Verify {
         /// The SQL file
         job: PathBuf,
@@ -91,11 +103,31 @@ pub enum Command {
         input: Vec<(String, PathBuf)>,
     },
     /// Check a job, and show its steps and the state they keep
+    #[command(after_help = examples::EXPLAIN)]
     Explain {
         /// The SQL file
         job: PathBuf,
+        /// Also run it over what a replay would read, keep no results, and show each step's rows, time, memory and skew
+        #[arg(long)]
+        analyze: bool,
+        /// For --analyze, read a table from this file, folder or glob
+        #[arg(long, value_name = "TABLE=PATH", value_parser = pair::<PathBuf>, requires = "analyze")]
+        input: Vec<(String, PathBuf)>,
+    },
+    /// Say what holds a job's results back and what to do about it, while it runs or after
+    #[command(after_help = examples::STATUS)]
+    Status {
+        /// The SQL file
+        job: PathBuf,
+        /// The folder that the job runs with [default: JOB.state]
+        #[arg(long, value_name = "DIR|URL")]
+        state: Option<PathBuf>,
+        /// Print every figure, as JSON
+        #[arg(long)]
+        json: bool,
     },
     /// Print a CREATE TABLE for CSV, JSON or Parquet files
+    #[command(after_help = examples::INFER)]
     Infer {
         /// A file, folder or glob, by path or URL
         path: String,
@@ -104,11 +136,18 @@ pub enum Command {
         option: Vec<(String, String)>,
     },
     /// Compute card features from generated payments, live and by replay, and compare them
+    #[command(after_help = examples::DEMO)]
     Demo {
         /// How many payments to generate
         #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1..=20_000_000))]
         payments: u64,
+        /// Then go on live until Ctrl-C, with the job's page on this port [default: on a terminal, any free one]
+        #[arg(long, value_name = "PORT", num_args = 0..=1, default_missing_value = "0")]
+        listen: Option<u16>,
     },
+    /// Print the script that makes a shell complete commands and options
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Clone, Copy, ValueEnum)]

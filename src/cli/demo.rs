@@ -1,6 +1,7 @@
 //! `demo`: the main job with no broker.
 
 use std::fs::File;
+use std::io::IsTerminal;
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,17 +11,36 @@ use arrow::compute::{concat_batches, sort_to_indices, take_record_batch};
 use arrow::datatypes::Int64Type;
 use indicatif::HumanCount;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use samestream::{Job, ReplayOptions, RunOptions, Settings, Variables};
+use samestream::{Job, Listener, ReplayOptions, RunOptions, Settings, Variables};
 use samestream_connectors::sink::{Print, Sink};
 
 use super::report;
 
 const JOB: &str = include_str!("../../examples/demo.sql");
+const ENDLESS_JOB: &str = include_str!("../../examples/demo_live.sql");
 const SHOWN_ROWS: usize = 8;
 
-pub fn run(payments: u64, settings: &Settings) -> Result<()> {
-    let scratch = tempfile::tempdir()?;
-    let path = |name: &str| scratch.path().join(name);
+/// With a `port`, or on a terminal, a job then runs on, so that there is time to look at its page.
+pub fn run(payments: u64, port: Option<u16>, settings: &Settings) -> Result<()> {
+    let (scratch, listener) = (tempfile::tempdir()?, Listener::bind(&port.unwrap_or(0).to_string(), None)?);
+    let page = format!("http://{}/", listener.address());
+    let settings = Settings { listener: Some(listener), ..settings.clone() };
+    eprintln!("The live job's page is at {page}\n");
+    compare(payments, scratch.path(), &settings)?;
+    if port.is_none() && !(std::io::stdin().is_terminal() && std::io::stdout().is_terminal()) {
+        return Ok(());
+    }
+
+    eprintln!("\nPayments now go on at the clock's pace until Ctrl-C. Watch them at {page}\n");
+    let now = Variables([("NOW".to_owned(), chrono::Utc::now().format("%F %T%.3f").to_string())].into());
+    let job = Job::plan("demo_live.sql", ENDLESS_JOB, now)?;
+    let options =
+        RunOptions { state: scratch.path().join("endless"), until: None, checkpoint_interval: Duration::from_secs(5) };
+    report::with_bar(&settings, |settings| samestream::run(&job, &options, settings)).0.map(drop)
+}
+
+fn compare(payments: u64, scratch: &Path, settings: &Settings) -> Result<()> {
+    let path = |name: &str| scratch.join(name);
     let variables = [("OUT", path("live").to_string_lossy().into_owned()), ("PAYMENTS", payments.to_string())];
     let job = Job::plan("demo.sql", JOB, Variables(variables.map(|(name, value)| (name.to_owned(), value)).into()))?;
 

@@ -3,7 +3,9 @@
 mod allocator;
 mod arguments;
 mod demo;
+mod examples;
 mod listen;
+mod log;
 mod report;
 
 use std::io::Write;
@@ -11,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use samestream::{Job, ReplayOptions, RunOptions, Settings, SqlError, UsageError, Variables, VerifyOptions};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -37,20 +39,36 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("error: {error:#}");
+            log::failure(&error);
             ExitCode::from(if error.is::<SqlError>() || error.is::<UsageError>() { 2 } else { 1 })
         }
     }
 }
 
 fn execute(command: Command, common: &Common) -> Result<()> {
-    report::start_log();
+    log::start(common.log_format, common.log_level);
     match command {
-        Command::Explain { job } => Ok(write!(std::io::stdout(), "{}", plan(&job, common)?)?),
+        Command::Explain { job, analyze: false, .. } => Ok(write!(std::io::stdout(), "{}", plan(&job, common)?)?),
+        Command::Explain { job, input, .. } => {
+            let job = plan(&job, common)?;
+            let text = report::with_bar(&settings(common)?, |settings| samestream::analyze(&job, &input, settings)).0?;
+            Ok(write!(std::io::stdout(), "{text}")?)
+        }
+        Command::Status { job, state, json } => {
+            let status = samestream::status(&state.unwrap_or_else(|| named_after(&job, "state")), &variables(common))?;
+            let text = if json { serde_json::to_string_pretty(&status)? + "\n" } else { status.to_string() };
+            Ok(write!(std::io::stdout(), "{text}")?)
+        }
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "samestream", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
         Command::Infer { path, option } => {
             Ok(write!(std::io::stdout(), "{}", samestream::infer(&path, &option, variables(common))?)?)
         }
-        Command::Demo { payments } => demo::run(payments, &settings(common)?),
+        Command::Demo { payments, listen } => demo::run(payments, listen, &settings(common)?),
         Command::Run { job, state, until, checkpoint_interval, listen } => {
             let options = RunOptions {
                 state: state.unwrap_or_else(|| named_after(&job, "state")),

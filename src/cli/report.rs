@@ -1,42 +1,37 @@
-//! What goes to standard error: the log, a progress bar on a terminal, and the summary.
+//! What goes to standard error: a progress bar on a terminal, and the summary.
 
-use std::io::Write;
 use std::path::Path;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use itertools::Itertools;
 use samestream::{Progress, Settings};
 
+use super::log::{self, TERMINAL};
+
 const STEPS: u64 = 10_000;
-
-/// Hides itself where standard error is no terminal.
-static TERMINAL: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-
-struct AboveBar;
-
-impl Write for AboveBar {
-    fn write(&mut self, text: &[u8]) -> std::io::Result<usize> {
-        TERMINAL.suspend(|| std::io::stderr().write(text))
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
-pub fn start_log() {
-    tracing_subscriber::fmt().with_target(false).with_writer(|| AboveBar).init();
-}
 
 /// Shows the progress of `work`, then its summary. `folder` is where its `_rejected/` is.
 pub fn on(settings: &Settings, folder: &Path, work: impl FnOnce(&Settings) -> Result<Progress>) -> Result<Progress> {
     let began = Instant::now();
     let (outcome, latest) = with_bar(settings, work);
     if let Some(progress) = outcome.as_ref().ok().or(latest.as_ref()) {
-        eprint!("{}", summary(progress, outcome.is_ok().then_some(folder), began));
+        let text = summary(progress, outcome.is_ok().then_some(folder), began);
+        if log::is_json() {
+            let (rows_in, rows_out, set_aside) = (rows_in(progress), rows_out(progress), progress.set_aside);
+            tracing::info!(
+                rows_in,
+                rows_out,
+                set_aside,
+                seconds = began.elapsed().as_secs_f64(),
+                "{}",
+                text.trim_end()
+            );
+        } else {
+            eprint!("{text}");
+        }
     }
     outcome
 }
@@ -71,13 +66,16 @@ fn rows_in(progress: &Progress) -> u64 {
     progress.tables.iter().map(|(_, counts)| counts.rows).sum()
 }
 
+fn rows_out(progress: &Progress) -> u64 {
+    progress.sinks.iter().map(|(_, rows)| rows).sum()
+}
+
 fn rate(progress: &Progress, began: Instant) -> String {
     format!("{} rows/s", HumanCount((rows_in(progress) as f64 / began.elapsed().as_secs_f64()) as u64))
 }
 
 /// `folder` is absent if the run failed, so that what it set aside was not committed.
 fn summary(progress: &Progress, folder: Option<&Path>, began: Instant) -> String {
-    let rows_out: u64 = progress.sinks.iter().map(|(_, rows)| rows).sum();
     let mut lines = vec![format!(
         "{} after {:.2} s: {} rows in, {} out, {} set aside ({})",
         if folder.is_none() {
@@ -89,7 +87,7 @@ fn summary(progress: &Progress, folder: Option<&Path>, began: Instant) -> String
         },
         began.elapsed().as_secs_f64(),
         HumanCount(rows_in(progress)),
-        HumanCount(rows_out),
+        HumanCount(rows_out(progress)),
         HumanCount(progress.set_aside),
         rate(progress, began),
     )];

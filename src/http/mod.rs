@@ -2,6 +2,7 @@
 
 mod guard;
 mod listener;
+mod operating;
 mod problem;
 mod server;
 

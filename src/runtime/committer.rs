@@ -14,10 +14,12 @@ use samestream_state::{Checkpoints, Store};
 use serde::{Deserialize, Serialize};
 
 use super::driver::{Checkpointing, Driver};
+use super::gather::Gatherer;
 use super::intake::TableRecord;
 use super::journal::Journal;
 use super::tally::Tally;
 use super::threads::Task;
+use crate::monitor::Monitor;
 
 /// What a checkpoint holds beside the keyed state. It has no SQL text and no options.
 #[derive(Serialize, Deserialize)]
@@ -54,6 +56,7 @@ pub struct Committer {
     journal: Journal,
     /// The last of the journal's commits, as of the last checkpoint or the start.
     commit: u64,
+    gatherer: Gatherer,
     interval_ms: i64,
     /// From when the interval counts. Absent until the driver has seen the last one complete.
     idle_since_ms: Option<i64>,
@@ -67,7 +70,7 @@ impl Committer {
         writer: u64,
         sinks: BTreeMap<String, u64>,
         (journal, commit): (Journal, u64),
-        interval_ms: i64,
+        (interval_ms, monitor): (i64, Arc<Monitor>),
     ) -> Self {
         Self {
             checkpoints: Some(checkpoints),
@@ -78,6 +81,7 @@ impl Committer {
             sinks,
             journal,
             commit,
+            gatherer: Gatherer::new(monitor),
             interval_ms,
             idle_since_ms: None,
         }
@@ -93,6 +97,10 @@ impl Committer {
 }
 
 impl Checkpointing for Committer {
+    fn observe(&mut self, driver: &mut Driver) -> Result<()> {
+        self.gatherer.gather_if_due(driver)
+    }
+
     fn is_due(&mut self, now_ms: i64) -> Result<bool> {
         if self.completing.as_ref().is_some_and(|task| !task.is_finished()) {
             return Ok(false);
@@ -105,7 +113,12 @@ impl Checkpointing for Committer {
     fn take(&mut self, driver: &mut Driver, stopping: bool) -> Result<()> {
         self.complete()?;
         let mut checkpoints = self.checkpoints.take().context("an earlier checkpoint failed")?;
-        let finished = driver.executor.finished;
+        if stopping {
+            self.gatherer.gather(driver)?;
+        }
+        let (finished, monitor) = (driver.executor.finished, self.gatherer.monitor.clone());
+        let rows = driver.intakes.iter().map(|intake| intake.counts.rows).sum();
+        monitor.begin_checkpoint();
         if !finished {
             driver.executor.save()?;
         }
@@ -146,7 +159,7 @@ impl Checkpointing for Committer {
             if let Some(Err(error)) = journal.map(|journal| journal.trim(record.commit)) {
                 tracing::warn!("the journal's old commits are left for now: {error:#}");
             }
-            metrics::counter!("samestream_checkpoint_bytes_total").increment(uploaded_bytes);
+            monitor.end_checkpoint(rows, checkpoints.bytes(), uploaded_bytes);
             Ok(checkpoints)
         }));
         Ok(())

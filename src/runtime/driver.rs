@@ -29,6 +29,8 @@ pub enum Until {
 
 /// What `run` does between steps, and `replay` does not.
 pub trait Checkpointing {
+    /// After every turn.
+    fn observe(&mut self, driver: &mut Driver) -> Result<()>;
     fn is_due(&mut self, now_ms: i64) -> Result<bool>;
     /// `stopping` says that it is the run's last.
     fn take(&mut self, driver: &mut Driver, stopping: bool) -> Result<()>;
@@ -89,6 +91,7 @@ impl Driver<'_> {
             if let Some(observer) = &self.settings.observer {
                 observer(&self.progress())?;
             }
+            checkpointing.iter_mut().try_for_each(|checkpointing| checkpointing.observe(self))?;
             let waiting_rows = self.executor.waiting_rows();
             self.intakes.iter_mut().for_each(|intake| intake.report_stall(now_ms, waiting_rows));
             if inbox.is_some() || outbox.is_some() || (publishes && self.executor.has_backlog()) {
@@ -134,7 +137,8 @@ impl Driver<'_> {
                 .intakes
                 .iter()
                 .flat_map(|intake| {
-                    let notes = intake.status.notes.iter().cloned().chain(intake.health.note());
+                    let notes =
+                        intake.status.notes.iter().cloned().chain(intake.check_notes()).chain(intake.health.note());
                     notes.map(|note| format!("table `{}`: {note}", intake.plan.name))
                 })
                 .collect(),

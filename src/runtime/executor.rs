@@ -2,15 +2,17 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Result;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Int64Type, Schema, SchemaRef};
 use samestream_connectors::sink;
 use samestream_operators::time::{END, START, Time};
-use samestream_operators::{Flow, Operator, Resources, SetAside, WEIGHT, pick};
+use samestream_operators::{Flow, Measures, Operator, Resources, SetAside, WEIGHT, pick};
 
 use super::intake::Delivery;
+use super::meter::Meter;
 use super::rejects::{self, Reject};
 use crate::graph::{Job, Node, ORIGIN, SinkPlan, Step};
 
@@ -19,9 +21,16 @@ enum Running {
     Operator(Box<dyn Operator>),
 }
 
+pub struct Measured {
+    pub meter: Meter,
+    pub waiting_rows: usize,
+    pub state: Option<Measures>,
+}
+
 pub struct Executor<'a> {
-    job: &'a Job,
+    pub job: &'a Job,
     nodes: Vec<Running>,
+    meters: Vec<Meter>,
     /// The last node that reads each node, after which its rows can go. Absent if a sink reads it.
     last_readers: Vec<Option<usize>>,
     /// The last node that needs the delivered rows or their records, whose memory can then serve the rest.
@@ -64,6 +73,7 @@ impl<'a> Executor<'a> {
             last_source_reader: job.nodes.iter().rposition(reads_source).unwrap_or(0),
             results: job.sinks.iter().map(result).collect(),
             nodes: job.nodes.iter().map(start).collect::<Result<_>>()?,
+            meters: vec![Meter::default(); job.nodes.len()],
             last_readers: (0..job.nodes.len()).map(last_reader).collect(),
             source_watermarks: vec![START; job.sources.len()],
             finished: false,
@@ -84,6 +94,15 @@ impl<'a> Executor<'a> {
         self.operators().map(Operator::waiting_rows).sum()
     }
 
+    /// For each node. See [`Operator::measure`].
+    pub fn measure(&mut self, fade: bool) -> Result<Vec<Measured>> {
+        let measure = |(node, &meter): (&mut Running, &Meter)| {
+            let Running::Operator(operator) = node else { return Ok(Measured { meter, waiting_rows: 0, state: None }) };
+            Ok(Measured { meter, waiting_rows: operator.waiting_rows(), state: operator.measure(fade)? })
+        };
+        self.nodes.iter_mut().zip(&self.meters).map(measure).collect()
+    }
+
     pub fn save(&mut self) -> Result<()> {
         self.nodes
             .iter_mut()
@@ -101,7 +120,7 @@ impl<'a> Executor<'a> {
                 .iter()
                 .filter(|&&input| self.last_readers[input] == Some(index))
                 .for_each(|&input| flows[input].batches.clear());
-            let mut set_aside = Vec::new();
+            let (mut set_aside, began) = (Vec::new(), Instant::now());
             flows.push(match running {
                 Running::Scan { source, columns } => {
                     let batches =
@@ -110,6 +129,7 @@ impl<'a> Executor<'a> {
                 }
                 Running::Operator(operator) => operator.step(inputs, &mut set_aside)?,
             });
+            self.meters[index].add(&flows[index].batches, began);
             set_aside.retain(|failure| !is_taken_back(failure));
             for failure in set_aside
                 .into_iter()

@@ -12,6 +12,11 @@ pub trait Host: Send + Sync {
         Location::patient(text, variables)
     }
 
+    /// Whether a run tends its state folder by the wall clock: stores its status, and expires rejected rows.
+    fn keeps_house(&self) -> bool {
+        true
+    }
+
     fn source(&self, kind: SourceKind, request: &Request, opening: &Opening) -> Result<Box<dyn Source>> {
         kind.open(request, opening)
     }

@@ -2,10 +2,12 @@
 //! the rest a watermark.
 
 mod check;
+mod figures;
 mod lateness;
 mod repeat;
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use arrow::array::RecordBatch;
@@ -26,8 +28,6 @@ use crate::graph::{BadRowLimit, SourcePlan};
 use check::{Checked, check, without};
 pub use check::{record_rows, with_origins};
 pub use lateness::Limit;
-
-const STALL_MS: i64 = 10_000;
 
 /// A table's part of a checkpoint.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -62,6 +62,9 @@ pub struct Intake<'a> {
     last_acknowledgement: Option<Acknowledgement>,
     pub status: Status,
     pub counts: TableCounts,
+    /// How many rows failed each of the plan's checks.
+    failed_checks: Vec<u64>,
+    busy: Duration,
     /// The counts and watermark of the checkpoint that the run began from.
     before: (TableCounts, Option<Time>),
     pub recorder: Option<Recorder<'a>>,
@@ -91,6 +94,8 @@ impl<'a> Intake<'a> {
             last_acknowledgement: None,
             status,
             counts: TableCounts::default(),
+            failed_checks: vec![0; plan.checks.len()],
+            busy: Duration::ZERO,
             before: (record.counts, record.watermark),
             recorder: None,
             max_bad_rows: plan.max_bad_rows,
@@ -123,8 +128,10 @@ impl<'a> Intake<'a> {
 
     /// Adds this table's flow to `delivery`. With `drain`, the table ends once it has caught up.
     pub fn read(&mut self, rows: usize, now_ms: i64, drain: bool, delivery: &mut Delivery) -> Result<()> {
+        let began = Instant::now();
         let batches =
             self.poll(rows, now_ms, drain, delivery).with_context(|| format!("table `{}`", self.plan.name))?;
+        self.busy += began.elapsed();
         let watermark = match &self.watermarks {
             _ if self.source.is_none() => END,
             Some(watermarks) => watermarks.marks.table,
@@ -213,43 +220,17 @@ impl<'a> Intake<'a> {
             ((chunk.provenance.rows.num_rows() - chunk.tombstones) as u64, chunk.unreadable.len() as u64);
         let first_readable = record_rows(&chunk.batch).next().unwrap_or(usize::MAX);
         let leading = chunk.unreadable.iter().filter(|(row, _)| *row < first_readable).count() as u64;
-        self.health.count(rows, unreadable, leading, || chunk.unreadable.first().map(|(_, reject)| reject.summary()));
+        let example = || chunk.unreadable.first().map(|(_, reject)| reject.summary(self.plan.shows_payloads));
+        self.health.count(rows, unreadable, leading, example);
         self.counts.rows += rows;
         self.counts.unreadable += unreadable;
         self.counts.late += chunk.late.len() as u64;
         self.counts.admitted += chunk.admitted as u64;
         self.counts.tombstones += chunk.tombstones as u64;
-        metrics::counter!("samestream_rows_in_total", "table" => self.plan.name.clone()).increment(rows);
-    }
-
-    /// Names, once, whatever has held the watermark still for ten seconds while rows wait.
-    pub fn report_stall(&mut self, now_ms: i64, waiting_rows: usize) {
-        let stalled =
-            waiting_rows > 0 && self.source.is_some() && self.moved_ms.is_some_and(|moved| now_ms - moved >= STALL_MS);
-        let Some(watermarks) = self.watermarks.as_ref().filter(|_| stalled) else { return };
-        let cause = match watermarks.holder().and_then(|partition| self.status.partitions.get(partition)) {
-            None => {
-                "it is quiet, and they wait for newer rows; with 'follow-clock' = 'true' the clock would release them"
-                    .to_owned()
-            }
-            Some(partition) => match partition.backlog {
-                Backlog::Unknown => format!("{} cannot be reached; check the broker", partition.name),
-                Backlog::Some => format!(
-                    "{} has records that bring no newer time, or do not arrive; check its leader, open transactions and event times",
-                    partition.name
-                ),
-                Backlog::Empty => format!(
-                    "{} brings no newer time; check its producers' clocks, or shorten 'idle-timeout' if it is silent",
-                    partition.name
-                ),
-            },
-        };
-        if self.stalls_named.insert(cause.clone()) {
-            tracing::warn!(
-                "{waiting_rows} rows have waited {} s for the watermark of table `{}`: {cause}",
-                STALL_MS / 1000,
-                self.plan.name
-            );
+        // By the reason, which is all that an archive has kept of a failed check.
+        for (check, failed) in self.plan.checks.iter().zip(&mut self.failed_checks) {
+            let own = chunk.unreadable.iter().filter(|(_, reject)| reject.reason().starts_with(&check.reason));
+            *failed += own.count() as u64;
         }
     }
 }

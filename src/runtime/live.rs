@@ -24,9 +24,11 @@ use super::outlet::Outlet;
 use super::publisher::Publisher;
 use super::scratch::Scratch;
 use super::setup::Setup;
+use super::status::Reporter;
 use super::{Progress, Settings, changes, execute, recovery};
 use crate::graph::{Job, SinkPlan};
 use crate::http::{self, Routes};
+use crate::monitor::Monitor;
 
 /// Scratch space, emptied at every start, so its name must be one that no user's folder has.
 const WORK: &str = ".samestream-work";
@@ -37,6 +39,12 @@ pub struct RunOptions {
     /// Without it, the job runs until its input ends or it is stopped.
     pub until: Option<Until>,
     pub checkpoint_interval: Duration,
+}
+
+impl RunOptions {
+    fn interval_ms(&self) -> i64 {
+        self.checkpoint_interval.as_millis().try_into().unwrap_or(i64::MAX)
+    }
 }
 
 /// Runs a job live, from its checkpoint if it has one.
@@ -50,11 +58,16 @@ pub fn run(job: &Job, options: &RunOptions, settings: &Settings) -> Result<Progr
     };
     let _lock = state.local().map(hold).transpose()?;
     let work = Scratch::beside(&state, WORK)?;
-    let _server = settings.listener.as_ref().map(|listener| http::start(listener, Routes::new())).transpose()?;
-    match execute(job, settings, || resume(job, options, settings, (&state, work.path()), changes)) {
-        Err(error) if error.is::<Interrupted>() => Ok(Progress::default()),
-        other => other,
-    }
+    let monitor = Monitor::new(job.script.name(), options.interval_ms());
+    let reporter = Reporter::start(job, &monitor, settings.host.keeps_house().then(|| state.clone()))?;
+    let routes = || Routes::new().operating(&monitor);
+    let _server = settings.listener.as_ref().map(|listener| http::start(listener, routes())).transpose()?;
+    reporter.end(
+        match execute(job, settings, || resume(job, options, settings, (&state, work.path()), changes, &monitor)) {
+            Err(error) if error.is::<Interrupted>() => Ok(Progress::default()),
+            other => other,
+        },
+    )
 }
 
 pub(super) fn sink_ids(job: &Job, changes: bool) -> BTreeMap<String, u64> {
@@ -86,6 +99,7 @@ fn resume(
     settings: &Settings,
     (state, work): (&Location, &Path),
     changes: bool,
+    monitor: &Arc<Monitor>,
 ) -> Result<Progress> {
     let unusable = || format!("cannot resume from {state}");
     let objects = state.join("checkpoint")?.rooted();
@@ -117,13 +131,16 @@ fn resume(
         signals: &signals,
         abandoned: &abandoned,
     };
+    monitor.starting("opening its sinks");
     let (mut outputs, mut outlets) = setup.open(job, state)?;
+    outlets.iter().for_each(|outlet| monitor.watch_commits(&outlet.name, outlet.commits.clone()));
     for output in &mut outputs.sinks {
         let given = stored.as_ref().and_then(|stored| stored.given.get(&output.name));
         output.tally = Some(given.map(|given| given.tally.clone()).unwrap_or_default());
     }
     let mut intakes = Vec::new();
     for plan in &job.sources {
+        monitor.starting(format!("opening table `{}`", plan.name));
         let record = stored.as_ref().and_then(|stored| stored.tables.get(&plan.name));
         let position = record.and_then(|record| record.position.as_ref());
         let opening = Opening { position, signals: &signals, memory_bytes: budget.source_bytes, replay: false };
@@ -151,6 +168,7 @@ fn resume(
     let is_journalled =
         outlets.iter().any(Outlet::needs_journal) && job.sources.iter().all(|plan| plan.kind != SourceKind::Stdin);
     if let Some(checkpointed) = checkpointed.filter(|_| is_journalled) {
+        monitor.starting("repeating the steps since its checkpoint");
         recovery::catch_up(&mut driver, &mut outlets, &journal, checkpointed, commit)?;
     }
     if !outlets.is_empty() {
@@ -158,7 +176,6 @@ fn resume(
         driver.outputs.publisher =
             Some(Publisher::start(outlets, journal, commit, budget.sink_bytes, abandoned, &settings.scheduler));
     }
-    let interval_ms = options.checkpoint_interval.as_millis().try_into().unwrap_or(i64::MAX);
     let mut committer = Committer::new(
         checkpoints,
         resources.store,
@@ -166,7 +183,7 @@ fn resume(
         writer,
         sink_ids,
         (journal, commit),
-        interval_ms,
+        (options.interval_ms(), monitor.clone()),
     );
     if stored.is_none() {
         // Pins the starting offsets, and the name of the files that a crash would leave.

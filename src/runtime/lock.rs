@@ -10,9 +10,19 @@ pub struct Lock {
     pub file: File,
 }
 
+fn open(path: &Path) -> std::io::Result<File> {
+    File::options().create(true).append(true).read(true).open(path)
+}
+
 impl Lock {
+    /// For a lock that others hold only for a moment.
+    pub fn wait_for(path: &Path) -> Result<Self> {
+        let file = open(path)?;
+        Ok(file.lock().map(|()| Self { file })?)
+    }
+
     pub fn take(path: &Path) -> Result<Self> {
-        let file = File::options().create(true).append(true).read(true).open(path)?;
+        let file = open(path)?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => bail!("another samestream process is using it"),
             other => Ok(other.map(|()| Self { file })?),

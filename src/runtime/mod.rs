@@ -1,11 +1,13 @@
 //! Executes a job's graph: in steps, with checkpoints between them.
 
+mod analyze;
 mod archive;
 mod budget;
 mod changes;
 mod committer;
 mod driver;
 mod executor;
+mod gather;
 mod health;
 mod host;
 mod inputs;
@@ -13,6 +15,7 @@ mod intake;
 mod journal;
 mod live;
 mod lock;
+mod meter;
 mod outlet;
 mod outputs;
 mod period;
@@ -23,6 +26,7 @@ mod replay;
 mod replay_folder;
 mod scratch;
 mod setup;
+mod status;
 mod tally;
 mod threads;
 mod verify;
@@ -30,7 +34,6 @@ mod watermarks;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use samestream_connectors::options::OptionError;
@@ -38,10 +41,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::graph::Job;
 use crate::http::Listener;
+pub use analyze::analyze;
 pub use driver::Until;
 pub use host::Host;
 pub use live::{RunOptions, run};
 pub use replay::{ReplayOptions, replay};
+pub use status::status;
 pub use threads::Scheduler;
 pub use verify::{SinkVerdict, Verdict, VerifyOptions, verify};
 
@@ -58,7 +63,7 @@ struct SystemClock;
 
 impl Clock for SystemClock {
     fn now_ms(&self) -> i64 {
-        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+        crate::monitor::wall_ms()
     }
 }
 

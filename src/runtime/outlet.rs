@@ -1,11 +1,14 @@
 //! A sink's part in the commits, and what its marker says of them after a crash.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
 use samestream_connectors::sink::{Marker, Messages, Publish};
 
 use super::journal::Commit;
+use crate::monitor::{Commits, wall_ms};
 
 /// Brokers forget a marker, by default after a week. An older one than this is not relied on.
 const MARKER_LIFE: Duration = Duration::from_secs(3600);
@@ -19,15 +22,19 @@ pub struct Outlet {
     /// It takes part in the commit in hand.
     pub begun: bool,
     committed_at: Option<Instant>,
+    pub commits: Arc<Mutex<Commits>>,
 }
 
 impl Outlet {
     pub fn new(name: String, place: usize, publish: Box<dyn Publish>) -> Self {
-        Self { name, place, publish, begun: false, committed_at: None }
+        Self { name, place, publish, begun: false, committed_at: None, commits: Arc::default() }
     }
 
     fn call(&mut self, call: impl FnOnce(&mut dyn Publish) -> Result<()>) -> Result<()> {
-        call(&mut *self.publish).with_context(|| format!("sink `{}`", self.name))
+        self.commits.lock().asked_ms = Some(wall_ms());
+        let outcome = call(&mut *self.publish);
+        self.commits.lock().asked_ms = None;
+        outcome.with_context(|| format!("sink `{}`", self.name))
     }
 
     pub fn needs_journal(&self) -> bool {
@@ -71,7 +78,10 @@ impl Outlet {
 
     pub fn commit(&mut self) -> Result<()> {
         if std::mem::take(&mut self.begun) {
+            let began = Instant::now();
             self.call(|publish| publish.commit())?;
+            let mut commits = self.commits.lock();
+            (commits.count, commits.last_seconds) = (commits.count + 1, began.elapsed().as_secs_f64());
             self.committed_at = Some(Instant::now());
         }
         Ok(())

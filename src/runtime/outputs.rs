@@ -6,10 +6,12 @@ use rayon::prelude::*;
 use samestream_connectors::sink::{Extent, Messages, Occasion, Seal, Sink};
 
 use super::journal::Step;
+use super::meter::Recent;
 use super::period::Selection;
 use super::publisher::{Parcel, Publisher};
 use super::rejects::{self, Reject};
 use super::tally::Tally;
+use crate::graph::Job;
 
 /// What one turn of the operators gave.
 pub struct Computed {
@@ -27,12 +29,13 @@ pub struct Output {
     pub rows: u64,
     /// Of all that it was ever given, where that is kept.
     pub tally: Option<Tally>,
+    pub recent: Recent,
     selection: Option<Selection>,
 }
 
 impl Output {
     pub fn new(name: &str, sink: Box<dyn Sink>) -> Self {
-        Self { name: name.to_owned(), sink, rows: 0, tally: None, selection: None }
+        Self { name: name.to_owned(), sink, rows: 0, tally: None, recent: Recent::default(), selection: None }
     }
 
     pub fn tallied_from(self, tally: Tally) -> Self {
@@ -54,6 +57,7 @@ impl Output {
         }
         self.tally.iter_mut().try_for_each(|tally| tally.add(&batches))?;
         self.rows += batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
+        self.recent.add(&batches);
         self.sink.write(batches)
     }
 }
@@ -61,13 +65,15 @@ impl Output {
 pub struct Outputs {
     pub sinks: Vec<Output>,
     pub rejected: Output,
+    omits_payloads: bool,
     /// Present if a sink shows results between checkpoints.
     pub publisher: Option<Publisher>,
 }
 
 impl Outputs {
-    pub fn new(sinks: Vec<Output>, rejected: Box<dyn Sink>) -> Self {
-        Self { sinks, rejected: Output::new(rejects::FOLDER, rejected), publisher: None }
+    pub fn new(job: &Job, sinks: Vec<Output>, rejected: Box<dyn Sink>) -> Self {
+        let rejected = Output::new(rejects::FOLDER, rejected);
+        Self { sinks, rejected, omits_payloads: job.rejects.omits_payloads, publisher: None }
     }
 
     /// Returns what each sink has for the publisher.
@@ -84,6 +90,9 @@ impl Outputs {
             let refused = packed.refused.into_iter().map(|(row, reason)| Reject::result(&output.name, &row, reason));
             set_aside.extend(rejects::batches(&refused.collect::<Result<Vec<_>>>()?)?);
             messages.push(packed.messages);
+        }
+        if self.omits_payloads {
+            set_aside = set_aside.iter().map(rejects::without_payloads).collect::<Result<_>>()?;
         }
         self.rejected.write(set_aside)?;
         Ok(messages)

@@ -91,7 +91,7 @@ pub fn replay(job: &Job, options: &ReplayOptions, settings: &Settings) -> Result
         let sinks = job.sinks.iter().zip(selections);
         let sinks =
             sinks.map(|(plan, selection)| anyhow::Ok(Output::new(&plan.name, open_sink(plan)?).selecting(selection)));
-        let outputs = Outputs::new(sinks.try_collect()?, Box::new(rejects::sink(&out, writer)?));
+        let outputs = Outputs::new(job, sinks.try_collect()?, Box::new(rejects::sink(&out, writer)?));
         let executor = Executor::start(job, &budget.resources(folder.scratch.path().join("db"), false)?)?;
         let mut driver = Driver {
             settings,

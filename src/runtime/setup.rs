@@ -44,7 +44,7 @@ impl Setup<'_> {
             outlets.extend(publish.map(|publish| Outlet::new(plan.name.clone(), place, publish)));
         }
         let rejected = rejects::sink(state, self.writer)?;
-        Ok((Outputs::new(sinks, Box::new(rejected)), outlets))
+        Ok((Outputs::new(job, sinks, Box::new(rejected)), outlets))
     }
 
     pub fn open_archive<'p>(&self, job: &Job, source: &'p SourcePlan) -> Result<Option<Recorder<'p>>> {

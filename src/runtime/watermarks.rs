@@ -125,6 +125,10 @@ impl Watermarks {
         self.before_read.iter().map(|&before| before > floor).collect()
     }
 
+    pub fn of_partition(&self, partition: usize) -> Option<Time> {
+        self.marks.partitions.get(partition).copied()
+    }
+
     /// The partition that the table's watermark waits for, unless all are quiet.
     pub fn holder(&self) -> Option<usize> {
         let by_watermark =

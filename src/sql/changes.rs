@@ -7,9 +7,11 @@ use datafusion_common::Column;
 use datafusion_expr::expr::WindowFunction;
 use datafusion_expr::{Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion_sql::planner::ContextProvider;
+use itertools::Itertools;
 use samestream_connectors::source::{DELETED, LOG_ORDER};
 
 use super::catalog::Catalog;
+use super::checks::Check;
 use super::error::Result;
 use super::table::{Origin, Table};
 
@@ -28,9 +30,12 @@ impl Changes {
             fields.push(Arc::new(Field::new(name, data_type, true)));
             origins.push(Origin::Metadata(name.to_owned()));
         }
+        // A delete has nothing but its key.
+        let of_key = table.primary_key.iter().map(|&key| Check::not_null(table.schema.field(key).name()));
+        let others = table.checks.iter().map(|check| check.clone().unless(Column::new_unqualified(DELETED).into()));
         let log = Table {
+            checks: of_key.chain(others).unique_by(|check| check.name.clone()).collect(),
             arrangement: Default::default(),
-            // A delete has nothing but its key.
             not_null: table.primary_key.iter().copied().chain([fields.len() - 1]).collect(),
             schema: Arc::new(Schema::new(fields)),
             origins,

@@ -14,6 +14,7 @@ use samestream_operators::time::tick_of;
 
 use super::catalog::Catalog;
 use super::changes::Changes;
+use super::checks::{self, Check};
 use super::error::{Problem, Result, did_you_mean};
 use super::scalar::{interval_length, usual_type};
 use super::syntax::{ColumnDefinition, Content, TableDefinition};
@@ -104,7 +105,9 @@ pub fn table(definition: &TableDefinition, catalog: &Catalog) -> Result<Table> {
         column if matches!(origins[column], Origin::Payload) || !holds_changes(&options) => Ok(column),
         _ => Err(Problem::at(name.span.start, "the key of a changing table is made of its stored columns")),
     };
+    let not_null = columns.iter().filter(|column| column.not_null).map(|column| Check::not_null(&column.name.value));
     let mut table = Table {
+        checks: not_null.chain(checks::declared(definition, schema.fields(), catalog)?).collect(),
         watermark: watermark(definition, schema.fields(), catalog)?,
         not_null: (0..origins.len()).filter(|&column| columns[column].not_null).collect(),
         primary_key: definition.primary_key.iter().map(key_column).collect::<Result<_>>()?,

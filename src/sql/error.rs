@@ -145,6 +145,11 @@ impl Script {
         lines_before
     }
 
+    /// Of the job file, without its folder.
+    pub fn name(&self) -> &str {
+        self.files[0].name.rsplit('/').next().unwrap_or_default()
+    }
+
     pub fn bytes(&self) -> usize {
         self.files.iter().map(|file| file.text.len()).sum()
     }

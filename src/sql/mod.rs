@@ -4,6 +4,7 @@
 mod archive;
 mod catalog;
 mod changes;
+mod checks;
 mod declare;
 mod define;
 mod error;
@@ -29,7 +30,7 @@ use samestream_connectors::options::Variables;
 use samestream_connectors::sink::SinkKind;
 use samestream_operators::time::LONGEST;
 
-use crate::graph::{Job, SinkPlan};
+use crate::graph::{Job, RejectPolicy, SinkPlan, SourcePlan};
 use catalog::{Catalog, View};
 pub(crate) use error::Script;
 pub use error::SqlError;
@@ -43,6 +44,8 @@ use table::Table;
 
 const TTL_SETTING: &str = "table.exec.state.ttl";
 const ZONE_SETTING: &str = "table.local-time-zone";
+const RETENTION_SETTING: &str = "rejected.retention";
+const PAYLOAD_SETTING: &str = "rejected.payload";
 /// DataFusion's planner recurses deeply, with large frames.
 const PLANNER_STACK_BYTES: usize = 256 << 20;
 
@@ -60,12 +63,29 @@ impl Job {
                 .and_then(|statements| Ok((statements, Catalog::new(variables, None, functions)?)));
             let (statements, catalog) = begun.map_err(|problem| script.locate(problem))?;
             let (graph, registered) = (Graph::default(), functions.to_vec());
-            let mut planner = Planner { script, catalog, graph, sinks: Vec::new(), registered, has_functions: false };
+            let mut planner = Planner {
+                script,
+                catalog,
+                graph,
+                sinks: Vec::new(),
+                registered,
+                has_functions: false,
+                rejects: RejectPolicy::default(),
+            };
             match planner.plan(&statements) {
                 Ok(sources) => {
                     let Graph { nodes, waits, .. } = planner.graph;
                     let Catalog { variables, zone, .. } = planner.catalog;
-                    Ok(Self { script: planner.script, variables, zone, sources, nodes, sinks: planner.sinks, waits })
+                    Ok(Self {
+                        script: planner.script,
+                        variables,
+                        zone,
+                        sources,
+                        nodes,
+                        sinks: planner.sinks,
+                        waits,
+                        rejects: planner.rejects,
+                    })
                 }
                 Err(problem) => Err(planner.script.locate(problem)),
             }
@@ -84,6 +104,7 @@ struct Planner {
     sinks: Vec<SinkPlan>,
     registered: Vec<ScalarUDF>,
     has_functions: bool,
+    rejects: RejectPolicy,
 }
 
 fn as_table(relation: &Arc<dyn TableSource>) -> Option<Arc<Table>> {
@@ -91,7 +112,7 @@ fn as_table(relation: &Arc<dyn TableSource>) -> Option<Arc<Table>> {
 }
 
 impl Planner {
-    fn plan(&mut self, statements: &[Vec<TokenWithSpan>]) -> Result<Vec<crate::graph::SourcePlan>> {
+    fn plan(&mut self, statements: &[Vec<TokenWithSpan>]) -> Result<Vec<SourcePlan>> {
         for (index, tokens) in statements.iter().enumerate() {
             self.statement(tokens, index + 1 == statements.len()).map_err(|problem| problem.within(tokens))?;
         }
@@ -115,7 +136,8 @@ impl Planner {
             }
         }
         let sources = self.graph.tables.iter().map(|(table, usage)| table.plan_source(usage, &self.catalog.compiler));
-        let sources = sources.collect::<Result<Vec<_>>>()?;
+        let mut sources = sources.collect::<Result<Vec<_>>>()?;
+        sources.iter_mut().for_each(|source| source.shows_payloads = !self.rejects.omits_payloads);
         match sources.iter().filter(|source| source.kind == samestream_connectors::source::SourceKind::Stdin).nth(1) {
             Some(second) => {
                 Err(second.request.options.error("connector", "only one table can read standard input").into())
@@ -174,24 +196,33 @@ impl Planner {
 
     fn set(&mut self, key: &Ident, value: &str) -> Result<()> {
         let wrong = |message: String| Problem::at(key.span.start, message);
-        if key.value == TTL_SETTING {
-            let ttl = humantime::parse_duration(&self.catalog.variables.expand(value).map_err(wrong)?).ok();
-            let ttl = ttl.and_then(|ttl| i64::try_from(ttl.as_micros()).ok()).filter(|&ttl| ttl <= LONGEST);
-            self.graph.ttl =
-                Some(ttl.ok_or_else(|| wrong("expected a duration such as '7 d'".into()))?).filter(|&ttl| ttl > 0);
-            return Ok(());
+        let value = || self.catalog.variables.expand(value).map_err(wrong);
+        // Zero stands for no limit.
+        let limit = || match humantime::parse_duration(&value()?) {
+            Ok(limit) if limit.as_micros() <= LONGEST as u128 => Ok(Some(limit).filter(|limit| limit.as_micros() > 0)),
+            _ => Err(wrong("expected a duration such as '7 d'".into())),
+        };
+        match key.value.as_str() {
+            TTL_SETTING => self.graph.ttl = limit()?.map(|ttl| ttl.as_micros() as i64),
+            RETENTION_SETTING => self.rejects.retention = limit()?,
+            PAYLOAD_SETTING => {
+                let kept = value()?.to_lowercase().parse::<bool>();
+                self.rejects.omits_payloads = !kept.map_err(|_| wrong("expected 'true' or 'false'".into()))?;
+            }
+            ZONE_SETTING => return self.set_zone(key, value()?),
+            other => {
+                let help = did_you_mean(other, [ZONE_SETTING, TTL_SETTING, RETENTION_SETTING, PAYLOAD_SETTING]);
+                return Err(wrong(format!("there is no setting '{other}'{help}")));
+            }
         }
-        if key.value != ZONE_SETTING {
-            return Err(wrong(format!(
-                "there is no setting '{}'{}",
-                key.value,
-                did_you_mean(&key.value, [ZONE_SETTING, TTL_SETTING])
-            )));
-        }
+        Ok(())
+    }
+
+    fn set_zone(&mut self, key: &Ident, zone: String) -> Result<()> {
+        let wrong = |message: String| Problem::at(key.span.start, message);
         if self.has_functions || !self.catalog.relations.is_empty() {
             return Err(wrong("set the time zone before the first table or function".into()));
         }
-        let zone = self.catalog.variables.expand(value).map_err(wrong)?;
         zone.parse::<Tz>().map_err(|_| {
             wrong(format!("'{zone}' is no time zone: write a name such as 'Asia/Shanghai', or '+08:00'"))
         })?;

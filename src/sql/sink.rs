@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema};
 use datafusion_expr::LogicalPlan;
 use datafusion_sql::sqlparser::ast::Ident;
+use datafusion_sql::sqlparser::tokenizer::Location;
 use itertools::Itertools;
 use samestream_connectors::options::Options;
 use samestream_connectors::sink::{SinkKind, column_named};
@@ -21,11 +22,14 @@ use crate::graph::SinkPlan;
 pub struct Arrangement {
     key: Vec<Ident>,
     partition_by: Vec<Ident>,
+    /// Where its first `CHECK` is.
+    check: Option<Location>,
 }
 
 impl Arrangement {
     pub fn of(definition: &TableDefinition) -> Self {
-        Self { key: definition.primary_key.clone(), partition_by: definition.partition_by.clone() }
+        let check = definition.checks.first().and_then(|check| check.condition.first()).map(|token| token.span.start);
+        Self { key: definition.primary_key.clone(), partition_by: definition.partition_by.clone(), check }
     }
 }
 
@@ -46,6 +50,9 @@ impl Planner {
         // A replay names a folder after each sink.
         if name.is_empty() || name.starts_with(['.', '_']) || name.contains(['/', '\\']) {
             return Err(Problem::near(name, "a sink's name must not start with `.` or `_`, or hold a slash"));
+        }
+        if let Some(place) = arrangement.check {
+            return Err(Problem::at(place, "only a source can have a CHECK: filter a sink's rows with WHERE"));
         }
         let target = options.map(|options| SinkKind::of(&options).map(|kind| (kind, options))).transpose()?;
         let (written, mut key) = (plan.schema().as_arrow(), Vec::new());

@@ -11,6 +11,7 @@ use samestream_connectors::source::{Condition, Request, SourceKind};
 use samestream_operators::time::{END, SECOND, START};
 
 use super::changes::Changes;
+use super::checks::Check;
 use super::error::{Problem, Result};
 use super::scalar::{Compiler, bind_with, column};
 use crate::graph::{ArchivePlan, BadRowLimit, ORIGIN, SourcePlan, Timing};
@@ -31,6 +32,8 @@ pub struct Table {
     pub schema: SchemaRef,
     pub origins: Vec<Origin>,
     pub not_null: Vec<usize>,
+    /// Those for `not_null` too.
+    pub checks: Vec<Check>,
     /// The event time column, and the delay in microseconds.
     pub watermark: Option<(usize, i64)>,
     pub primary_key: Vec<usize>,
@@ -79,6 +82,12 @@ impl Table {
         }
     }
 
+    /// What its checks mean for the id of the steps that read it.
+    pub fn checks_meaning(&self) -> String {
+        let definition = |name: &str| self.schema.index_of(name).map(|column| self.definition(column));
+        super::checks::meaning(&self.checks, |name| definition(name).unwrap_or_default())
+    }
+
     pub fn plan_source(&self, usage: &Usage, compiler: &Compiler) -> Result<SourcePlan> {
         let reading = self.plan_reading(usage, compiler)?;
         Ok(SourcePlan { archive: self.plan_archive(&reading.request, compiler)?, ..reading })
@@ -87,8 +96,10 @@ impl Table {
     /// Without the archive.
     pub fn plan_reading(&self, usage: &Usage, compiler: &Compiler) -> Result<SourcePlan> {
         let kind = self.source_kind()?;
-        let columns: Vec<_> =
-            usage.columns.iter().chain(&self.not_null).copied().collect::<BTreeSet<_>>().into_iter().collect();
+        let is_checked = |index: usize| self.checks.iter().any(|check| check.reads(self.schema.field(index).name()));
+        let is_needed =
+            |index: &usize| usage.columns.contains(index) || self.not_null.contains(index) || is_checked(*index);
+        let columns: Vec<_> = (0..self.origins.len()).filter(is_needed).collect();
         let expression = |index: usize| match &self.origins[index] {
             Origin::Computed(expression) => expression.clone(),
             _ => Expr::Column(datafusion_common::Column::new_unqualified(self.schema.field(index).name())),
@@ -139,6 +150,7 @@ impl Table {
         let is_required = |column: &usize| self.not_null.contains(column) || self.primary_key.contains(column);
         let declared =
             self.payload_columns().map(|column| self.schema.field(column).clone().with_nullable(!is_required(&column)));
+        let compute = compiler.calc(&with_origin, None, outputs, Some(read.len()))?;
         Ok(SourcePlan {
             name: self.name().to_owned(),
             kind,
@@ -152,8 +164,9 @@ impl Table {
                 declared: Arc::new(Schema::new(declared.collect::<Vec<_>>())),
                 primary_key: self.primary_key.iter().map(|&key| self.schema.field(key).name().clone()).collect(),
             },
-            compute: compiler.calc(&with_origin, None, outputs, Some(read.len()))?,
-            not_null: self.not_null.iter().map(place).collect(),
+            checks: self.checks.iter().map(|check| check.plan(&compute.schema, compiler)).collect::<Result<_>>()?,
+            compute,
+            shows_payloads: true,
             columns,
             timing: usage.timed.then_some(timing),
             event_time: self.event_time_id(),

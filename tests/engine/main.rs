@@ -9,6 +9,7 @@ mod functions;
 mod joins;
 mod json;
 mod kafka;
+mod operating;
 mod options;
 mod oracle;
 mod over;

@@ -19,7 +19,7 @@ pub struct Measures {
     pub keys: usize,
     /// In memory, of keys and of waiting rows.
     pub bytes: usize,
-    /// The most of those at the end of any step.
+    /// The most of those at the start or the end of any step.
     pub peak_bytes: usize,
     /// How often a key with new rows was found in memory.
     pub hits: u64,
@@ -56,13 +56,21 @@ pub(super) struct Load {
     groups: Vec<(u64, [Candidate; CANDIDATES])>,
     keys: u64,
     misses: u64,
-    bytes: usize,
+    key_bytes: usize,
+    waiting_bytes: usize,
     peak_bytes: usize,
 }
 
 impl Default for Load {
     fn default() -> Self {
-        Self { groups: vec![Default::default(); KEY_GROUPS], keys: 0, misses: 0, bytes: 0, peak_bytes: 0 }
+        Self {
+            groups: vec![Default::default(); KEY_GROUPS],
+            keys: 0,
+            misses: 0,
+            key_bytes: 0,
+            waiting_bytes: 0,
+            peak_bytes: 0,
+        }
     }
 }
 
@@ -84,8 +92,13 @@ impl Load {
         candidates[place].rank += *own as u64;
     }
 
-    pub fn hold(&mut self, bytes: usize) {
-        (self.bytes, self.peak_bytes) = (bytes, bytes.max(self.peak_bytes));
+    pub fn hold_rows(&mut self, bytes: usize) {
+        (self.waiting_bytes, self.peak_bytes) = (bytes, self.peak_bytes.max(bytes + self.key_bytes));
+    }
+
+    pub fn hold(&mut self, waiting_bytes: usize, key_bytes: usize) {
+        self.key_bytes = key_bytes;
+        self.hold_rows(waiting_bytes);
     }
 
     pub fn measure(&mut self, layout: &Layout, keys: usize, fade: bool) -> Result<Measures> {
@@ -94,7 +107,7 @@ impl Load {
         let hot = candidates.k_largest_by_key(HOT_KEYS, |each| each.rows).collect_vec();
         let measures = Measures {
             keys,
-            bytes: self.bytes,
+            bytes: self.key_bytes + self.waiting_bytes,
             peak_bytes: self.peak_bytes,
             hits: self.keys - self.misses,
             misses: self.misses,

@@ -157,11 +157,16 @@ impl<L: PerKey> Keyed<L> {
         self.sides.iter_mut().filter_map(|side| side.buffer.as_mut())
     }
 
+    fn waiting_bytes(&self) -> usize {
+        self.sides.iter().flat_map(|side| &side.buffer).map(TimeBuffer::bytes).sum()
+    }
+
     fn release(&mut self, mut inputs: Vec<Flow>) -> Result<Vec<Parcel>> {
         let (watermark, rows) = (inputs.iter().map(|flow| flow.watermark).fold(END, Time::min), self.release_rows);
         for (side, flow) in self.sides.iter_mut().zip(&mut inputs) {
             side.buffer.iter_mut().for_each(|buffer| buffer.push(std::mem::take(&mut flow.batches)));
         }
+        self.load.hold_rows(self.waiting_bytes());
         // Keys that are still due come first, or the output's watermark would never move.
         if !self.keys_remain {
             self.released = self.buffers().map(|buffer| buffer.cut(watermark, rows)).fold(watermark, Time::min);
@@ -218,8 +223,7 @@ impl<L: PerKey> Operator for Keyed<L> {
         let batches = self.shape.assemble(parcels, &outputs, set_aside)?;
         self.buffers().try_for_each(TimeBuffer::settle)?;
         outputs.iter().enumerate().for_each(|(group, out)| self.load.add(group, out.rows_in, &out.work));
-        let waiting_bytes: usize = self.buffers().map(|buffer| buffer.bytes()).sum();
-        self.load.hold(waiting_bytes + self.groups.iter().map(KeyGroup::bytes).sum::<usize>());
+        self.load.hold(self.waiting_bytes(), self.groups.iter().map(KeyGroup::bytes).sum::<usize>());
         if !self.keys_remain {
             self.watermark = match self.released {
                 START | END => self.released,

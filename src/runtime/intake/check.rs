@@ -7,6 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Ar
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, UInt64Type};
 use samestream_connectors::source::{Chunk, Fault};
+use samestream_operators::SetAside;
 use samestream_operators::time::{Time, Times, VALID};
 
 use super::lateness::retimed;
@@ -37,9 +38,12 @@ pub fn with_origins(rows: &RecordBatch, number: usize) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), [rows.columns(), &[origins]].concat())?)
 }
 
+fn origins(batch: &RecordBatch) -> &[u64] {
+    batch.column(batch.num_columns() - 1).as_primitive::<UInt64Type>().values()
+}
+
 pub fn record_rows(batch: &RecordBatch) -> impl Iterator<Item = usize> {
-    let origins = batch.column(batch.num_columns() - 1).as_primitive::<UInt64Type>();
-    origins.values().iter().map(|&origin| origin as u32 as usize)
+    origins(batch).iter().map(|&origin| origin as u32 as usize)
 }
 
 pub fn without(batch: RecordBatch, rows: impl IntoIterator<Item = usize>) -> Result<RecordBatch> {
@@ -67,7 +71,7 @@ pub fn check(plan: &SourcePlan, chunk: Chunk, number: usize, floor: Option<Time>
     let mut failed = Vec::new();
     let batch = plan.compute.apply(&batch, &mut failed)?;
     unreadable.extend(failed.into_iter().filter_map(|failure| Some((failure.origin? as u32 as usize, failure.reason))));
-    let flaws = flaws(plan, &batch);
+    let flaws = flaws(plan, &batch)?;
     let records_of: Vec<_> = record_rows(&batch).take(flaws.last().map_or(0, |(row, _)| row + 1)).collect();
     let batch = without(batch, flaws.iter().map(|(row, _)| *row))?;
     unreadable.extend(flaws.into_iter().map(|(row, reason)| (records_of[row], reason)));
@@ -91,13 +95,21 @@ pub fn check(plan: &SourcePlan, chunk: Chunk, number: usize, floor: Option<Time>
     Ok(Checked { partition, batch, received_ms, provenance, unreadable, tombstones, late, admitted, entry: None })
 }
 
-/// The rows that lack an event time or a `NOT NULL` column, in order.
-fn flaws(plan: &SourcePlan, batch: &RecordBatch) -> Vec<(usize, String)> {
+/// The rows that fail a check or lack an event time, in order, each with its first flaw.
+fn flaws(plan: &SourcePlan, batch: &RecordBatch) -> Result<Vec<(usize, String)>> {
     let name = |column: usize| batch.schema_ref().field(column).name();
     let nulls = |column: usize| {
         batch.column(column).nulls().into_iter().flat_map(|nulls| (0..nulls.len()).filter(|&row| nulls.is_null(row)))
     };
+    let row_of = |origin: u64| origins(batch).partition_point(|&earlier| earlier < origin);
     let mut flaws = Vec::new();
+    for check in &plan.checks {
+        let mut errors = Vec::new();
+        let failing = check.failing.apply(batch, &mut errors)?;
+        flaws.extend(origins(&failing).iter().map(|&origin| (row_of(origin), check.reason.clone())));
+        let flaw = |error: SetAside| Some((row_of(error.origin?), format!("{} ({})", check.reason, error.reason)));
+        flaws.extend(errors.into_iter().filter_map(flaw));
+    }
     if let Some(column) = plan.timing.map(|timing| timing.column) {
         flaws.extend(
             nulls(column).map(|row| (row, format!("it has no event time: `{}` is missing or null", name(column)))),
@@ -108,10 +120,7 @@ fn flaws(plan: &SourcePlan, batch: &RecordBatch) -> Vec<(usize, String)> {
             (row, format!("its event time `{}` is outside the years 1 to 9999; is its unit right?", name(column)))
         }));
     }
-    for &column in &plan.not_null {
-        flaws.extend(nulls(column).map(|row| (row, format!("`{}` is NOT NULL, but is missing or null", name(column)))));
-    }
     flaws.sort_by_key(|(row, _)| *row);
     flaws.dedup_by_key(|(row, _)| *row);
-    flaws
+    Ok(flaws)
 }

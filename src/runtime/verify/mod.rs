@@ -137,7 +137,7 @@ impl Verifier<'_> {
         }
         let changes = changes::are_emitted(job, Some(Until::Drained))?;
         let executor = Executor::start(job, &budget.resources(folder.join("db"), changes)?)?;
-        let (outputs, until) = (Outputs::new(outputs, Box::new(Blackhole)), Some(Until::Drained));
+        let (outputs, until) = (Outputs::new(job, outputs, Box::new(Blackhole)), Some(Until::Drained));
         let mut driver = Driver { settings, signals, step_rows: budget.step_rows, until, intakes, executor, outputs };
         driver.drive(None)?;
         ensure!(driver.is_through(), "stopped before the end, so nothing is verified");

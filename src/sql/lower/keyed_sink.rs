@@ -58,7 +58,10 @@ impl Lowering<'_> {
         // The result's own columns settle what a step that merges rows has left open.
         let ties = input.ties.iter().chain(&columns).copied().unique().collect_vec();
         let meaning = format!("in order {keys:?} {:?} {ties:?} {columns:?}", input.time);
-        let description = vec![format!("order in event time {}", calls::keys_text(&keys, &schema))];
+        let description = vec![
+            format!("order in event time {}", calls::keys_text(&keys, &schema)),
+            "state: the rows that wait for the watermark".into(),
+        ];
         let results = Arc::new(schema.project(&columns).map_err(datafusion_common::DataFusionError::from)?);
         let place = |column: &Option<usize>| columns.iter().position(|each| Some(*each) == *column);
         let places = input.columns.iter().map(place).collect();

@@ -256,8 +256,8 @@ impl Lowering<'_> {
             DataType::UInt64,
             true,
         )]);
-        let meaning =
-            format!("scan {:?} {:?}", table.name(), used.iter().map(|&index| table.definition(index)).collect_vec());
+        let definitions = used.iter().map(|&index| table.definition(index)).collect_vec();
+        let meaning = format!("scan {:?} {definitions:?}{}", table.name(), table.checks_meaning());
         let headline = format!("read {}", used.iter().map(|&index| table.schema.field(index).name()).join(", "));
         let node = self.add(
             Vec::new(),

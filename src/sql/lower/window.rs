@@ -103,7 +103,13 @@ impl Lowering<'_> {
             }
             Windows::Sessions { .. } => {
                 let headline = format!("{windowing} {}", calls::keys_text(&keys, &rows));
-                (vec![headline, "state: the rows of each key's open session".into()], first_bound + 2)
+                (
+                    vec![
+                        headline,
+                        "state: the rows of each key's open session, until the watermark passes its end".into(),
+                    ],
+                    first_bound + 2,
+                )
             }
         };
         let fields = rows.fields().iter().cloned().chain(bound_fields(rows.field(time)).map(Arc::new));
@@ -202,10 +208,18 @@ impl Lowering<'_> {
             .zip(first_bound + WINDOW_COLUMNS.len()..)
             .for_each(|(&index, place)| columns[index] = Some(place));
         let meaning = format!("window {windowing} {keys:?} {time} {}", calls.iter().map(calls::meaning).join("; "));
-        let state =
-            if windowing.kind == Kind::Hop { "slices of each key's open windows" } else { "each key's open window" };
+        let state = if windowing.kind == Kind::Hop {
+            "the slices of each open window of each key"
+        } else {
+            "each key's open window"
+        };
         let mut description = vec![format!("{windowing} {}", calls::keys_text(&keys, &rows))];
-        description.extend(calls.iter().map(|call| call.label.clone()).chain([format!("state: {state}")]));
+        description.extend(
+            calls
+                .iter()
+                .map(|call| call.label.clone())
+                .chain([format!("state: {state}, until the watermark passes its end")]),
+        );
         let (windows, schema) = (windowing.windows(rows.field(time).data_type()), Arc::new(Schema::new(fields)));
         let step = WindowAggregate {
             input: KeyedInput { schema: rows, time: Some(time), keys, ties: Vec::new() },

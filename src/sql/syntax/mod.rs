@@ -53,8 +53,16 @@ pub struct TableDefinition<'a> {
     pub columns: Vec<ColumnDefinition<'a>>,
     pub watermark: Option<(Ident, Tokens<'a>)>,
     pub primary_key: Vec<Ident>,
+    pub checks: Vec<CheckDefinition<'a>>,
     pub partition_by: Vec<Ident>,
     pub options: Vec<(Ident, String)>,
+}
+
+pub struct CheckDefinition<'a> {
+    pub name: Option<Ident>,
+    /// The column that it is written with, if any.
+    pub column: Option<Ident>,
+    pub condition: Tokens<'a>,
 }
 
 pub struct FunctionDefinition<'a> {
@@ -93,6 +101,13 @@ pub fn expect_end(parser: &Parser) -> Result<()> {
 
 pub fn statement<'a>(tokens: Tokens<'a>, zone: &Zone) -> Result<Statement<'a>> {
     StatementParser { parser: parser(tokens.to_vec()), tokens, zone }.statement()
+}
+
+/// Looks as far as the bracket, since a column may be called `check` or `constraint`.
+fn starts_check(tokens: Tokens) -> bool {
+    let is_named = tokens.first().is_some_and(|first| is_keyword(&first.token, Keyword::CONSTRAINT));
+    matches!(tokens.get(if is_named { 2 } else { 0 }..), Some([word, bracket, ..])
+        if is_keyword(&word.token, Keyword::CHECK) && bracket.token == Token::LParen)
 }
 
 struct StatementParser<'a, 'z> {
@@ -226,6 +241,7 @@ impl<'a> StatementParser<'a, '_> {
             columns: Vec::new(),
             watermark: None,
             primary_key: Vec::new(),
+            checks: Vec::new(),
             partition_by: Vec::new(),
             options: Vec::new(),
         };
@@ -261,12 +277,16 @@ impl<'a> StatementParser<'a, '_> {
                 Err(self.wrong("expected NOT ENFORCED: keys are not checked"))
             };
         }
+        if self.checks(None, table)? {
+            return Ok(());
+        }
         let name = self.parser.parse_identifier()?;
         let mut content = if self.words("AS") {
             Content::Computed(self.expression())
         } else {
             Content::Payload(TypeParser::parse(&mut self.parser, self.zone)?)
         };
+        self.checks(Some(&name), table)?;
         let not_null = self.words("NOT NULL");
         let _ = self.words("NULL");
         if self.words("PRIMARY KEY NOT ENFORCED") {
@@ -279,6 +299,7 @@ impl<'a> StatementParser<'a, '_> {
             let _ = self.words("VIRTUAL");
             content = Content::Metadata(data_type.clone(), key);
         }
+        self.checks(Some(&name), table)?;
         if self.words("COMMENT") {
             self.quoted()?;
         }
@@ -286,10 +307,27 @@ impl<'a> StatementParser<'a, '_> {
         Ok(())
     }
 
-    /// Passes the tokens up to the end of a table's element, or its comment.
+    /// Any number of `[CONSTRAINT name] CHECK (condition)`. Returns whether there was one.
+    fn checks(&mut self, column: Option<&Ident>, table: &mut TableDefinition<'a>) -> Result<bool> {
+        let before = table.checks.len();
+        while starts_check(self.rest()) {
+            let name = self.words("CONSTRAINT").then(|| self.parser.parse_identifier()).transpose()?;
+            self.parser.expect_keyword(Keyword::CHECK)?;
+            self.parser.expect_token(&Token::LParen)?;
+            let condition = self.expression();
+            if condition.is_empty() {
+                return Err(self.wrong("expected a condition"));
+            }
+            self.parser.expect_token(&Token::RParen)?;
+            table.checks.push(CheckDefinition { name, column: column.cloned(), condition });
+        }
+        Ok(table.checks.len() > before)
+    }
+
+    /// Passes the tokens up to the end of a table's element, or its check or comment.
     fn expression(&mut self) -> Tokens<'a> {
         let (rest, mut depth) = (self.rest(), 0);
-        let ends = |pair: &[TokenWithSpan]| {
+        let ends = |(place, pair): (usize, &[TokenWithSpan])| {
             match &pair[0].token {
                 Token::LParen | Token::LBracket => depth += 1,
                 Token::RParen | Token::RBracket => depth -= 1,
@@ -297,9 +335,10 @@ impl<'a> StatementParser<'a, '_> {
             }
             let comment =
                 is_keyword(&pair[0].token, Keyword::COMMENT) && matches!(pair[1].token, Token::SingleQuotedString(_));
-            depth < 0 || (depth == 0 && (pair[0].token == Token::Comma || comment))
+            let check = place > 0 && starts_check(&rest[place..]);
+            depth < 0 || (depth == 0 && (pair[0].token == Token::Comma || comment || check))
         };
-        let length = rest.windows(2).position(ends).unwrap_or(rest.len());
+        let length = rest.windows(2).enumerate().position(ends).unwrap_or(rest.len());
         (0..length).for_each(|_| self.parser.advance_token());
         &rest[..length]
     }

@@ -148,6 +148,10 @@ impl Host for Process {
         Location::within(Arc::new(Store(self.clone())), text)
     }
 
+    fn keeps_house(&self) -> bool {
+        false
+    }
+
     fn source(&self, _: SourceKind, request: &Request, opening: &Opening) -> Result<Box<dyn Source>> {
         let log = self.world.logs[&*request.options.table].clone();
         Ok(Box::new(Reader::open(log, request, opening, self.world.turns.now_ms(), self.seed)?))
