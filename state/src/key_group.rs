@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use smallvec::SmallVec;
 
 use crate::pool::Share;
+use crate::prefetch::{prefetch, prefetch_all};
 use crate::row_log::{Pages, RowLog};
 use crate::store::{Changes, Space};
 use crate::timers::{Timers, sortable};
@@ -18,6 +19,10 @@ use crate::timers::{Timers, sortable};
 pub const KEY_GROUPS: usize = 128;
 /// The wake time of a key that needs no waking.
 pub const NEVER: i64 = i64::MAX;
+
+const MOST_HOPS: usize = 3;
+/// By how many keys each hop of prefetching runs ahead of the next.
+const KEYS_PER_HOP: usize = 3;
 
 const HEAD: u8 = 0;
 const TIMER: u8 = 2;
@@ -46,10 +51,9 @@ pub fn group_of(hash: u64) -> usize {
 pub trait KeyState: Serialize + DeserializeOwned + Send {
     fn heap_bytes(&self) -> usize;
 
-    /// Reads a little from each place that an update will need, and returns anything that depends on it.
-    fn touch(&self) -> usize {
-        0
-    }
+    /// Prefetches what an update will need, of the memory that is `hops` pointers away: from 1 to 3.
+    /// All that is nearer has been asked for in good time, and may be read.
+    fn prefetch(&self, _hops: usize) {}
 
     fn logs(&mut self) -> &mut [RowLog] {
         &mut []
@@ -183,13 +187,19 @@ impl<S: KeyState> KeyGroup<S> {
         Ok(addresses.len())
     }
 
-    /// Brings these keys' states into the processor's cache. Here their misses overlap, while in
-    /// [`Self::update`] each would be waited for in turn.
+    /// Call it before updating the first of `ids`. It prefetches the states of those that follow, a hop at a time.
     #[inline]
-    pub fn warm(&self, ids: impl Iterator<Item = KeyId> + Clone) {
-        let states = ids.filter_map(|id| self.entries[id as usize].state.as_ref());
-        std::hint::black_box(states.clone().map(S::heap_bytes).fold(0, usize::wrapping_add));
-        std::hint::black_box(states.map(S::touch).fold(0, usize::wrapping_add));
+    pub fn look_ahead(&self, ids: &[KeyId]) {
+        if let Some(&id) = ids.get((MOST_HOPS + 1) * KEYS_PER_HOP) {
+            prefetch_all(&self.entries[id as usize]);
+            prefetch(&self.keys[id as usize]);
+        }
+        for hops in 1..MOST_HOPS + 1 {
+            let id = ids.get((MOST_HOPS + 1 - hops) * KEYS_PER_HOP);
+            id.and_then(|&id| self.entries[id as usize].state.as_ref())
+                .into_iter()
+                .for_each(|state| state.prefetch(hops));
+        }
     }
 
     /// Runs `change` on a key and its state. It returns the key's next wake time, or `None` to

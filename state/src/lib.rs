@@ -10,6 +10,7 @@ pub mod envelope;
 mod key_group;
 mod manifest;
 mod pool;
+mod prefetch;
 mod row_log;
 mod store;
 mod timers;
@@ -18,7 +19,8 @@ pub use checkpoint::Checkpoints;
 pub use create::create_once;
 pub use key_group::{KEY_GROUPS, KeyGroup, KeyId, KeyState, NEVER, group_of, hash_key, same_key};
 pub use pool::{Pool, Share};
-pub use row_log::{Cursor, Pages, RowLog, row_words};
+pub use prefetch::{prefetch, prefetch_all};
+pub use row_log::{Cursor, Pages, RowLog, row_words, rows_in};
 pub use store::{Changes, Frozen, Space, Store};
 
 #[cfg(target_endian = "big")]

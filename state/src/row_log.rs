@@ -10,15 +10,24 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::prefetch::{prefetch, prefetch_all};
 use crate::store::{Changes, Space};
 
 const PAGE_WORDS: usize = 512;
 const PAGE: u8 = 1;
+/// Short frames have their far edge among these.
+const NEWEST_WORDS: usize = 48;
 
 /// The length of the row that starts `words`: the low half of its first word.
 #[inline]
 pub fn row_words(words: &[u64]) -> usize {
     words[0] as u32 as usize
+}
+
+/// The rows that lie one after another in `words`.
+#[inline]
+pub fn rows_in(mut words: &[u64]) -> impl Iterator<Item = &[u64]> {
+    std::iter::from_fn(move || if words.is_empty() { None } else { words.split_off(..row_words(words)) })
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -171,11 +180,14 @@ impl RowLog {
         cursor.word = cursor.word.saturating_sub(words);
     }
 
-    /// See [`crate::KeyState::touch`].
+    /// See [`crate::KeyState::prefetch`].
     #[inline]
-    pub fn touch(&self) -> usize {
-        let lines = self.tail.iter().rev().step_by(8).take(6);
-        lines.chain(self.tail.first()).fold(0, |sum, word| sum ^ *word as usize)
+    pub fn prefetch(&self, hops: usize) {
+        if hops == 1 {
+            self.tail.first().into_iter().for_each(prefetch);
+            prefetch_all(&self.tail[self.tail.len().saturating_sub(NEWEST_WORDS)..]);
+            self.full.as_deref().into_iter().for_each(prefetch);
+        }
     }
 
     #[inline]

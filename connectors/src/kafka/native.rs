@@ -1,4 +1,4 @@
-//! The calls that the rdkafka crate does not wrap. All of the project's unsafe code is here.
+//! The calls that the rdkafka crate does not wrap.
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::NonNull;

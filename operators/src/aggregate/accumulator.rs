@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use arrow::datatypes::DataType;
+use samestream_state::prefetch;
 use serde::{Deserialize, Serialize};
 
 use super::counts::Counts;
@@ -43,14 +44,15 @@ impl Accumulator {
         matches!(self, Self::Nth(nth) if nth.is_settled())
     }
 
-    /// See [`samestream_state::KeyState::touch`].
+    /// See [`samestream_state::KeyState::prefetch`].
     #[inline]
-    pub fn touch(&self) -> usize {
-        match self {
-            Self::SlidingBest(queue) => queue.touch(),
-            Self::CountDistinct(counts) => counts.touch(),
-            Self::Large(large) if let Large::Sorted(sorted, _) = &**large => sorted.touch(),
-            _ => 0,
+    pub fn prefetch(&self, hops: usize) {
+        match (self, hops) {
+            (Self::SlidingBest(queue), 1) => queue.prefetch(),
+            (Self::CountDistinct(counts), _) => counts.prefetch(hops),
+            (Self::Large(large), 1) => prefetch(&**large),
+            (Self::Large(large), _) if let Large::Sorted(sorted, _) = &**large => sorted.prefetch(),
+            _ => {}
         }
     }
 
@@ -169,7 +171,7 @@ impl Rule {
             }
             (Accumulator::SlidingBest(queue), Some(cell)) if times > 0 => queue.push(cell, self.better()),
             (Accumulator::SlidingBest(queue), Some(cell)) => queue.remove(cell),
-            (Accumulator::SortedBest(sorted), Some(cell)) => drop(sorted.add(cell, times)),
+            (Accumulator::SortedBest(sorted), Some(cell)) => sorted.add(cell, times),
             (Accumulator::Large(large), Some(cell)) => large.add(self, cell, times),
             (Accumulator::CountDistinct(counts), Some(cell)) => drop(counts.add(self.distinct_value(cell), times)),
             (Accumulator::Distinct(both), Some(cell)) => {

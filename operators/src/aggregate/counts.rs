@@ -49,8 +49,12 @@ impl Counts {
     }
 
     #[inline]
-    pub fn touch(&self) -> usize {
-        self.table.iter().take(24).map(|(_, count)| *count as usize).fold(0, usize::wrapping_add)
+    pub fn prefetch(&self, hops: usize) {
+        match hops {
+            // The table does not say where its tags are, but it reads the first ones to start an iterator.
+            1 => drop(std::hint::black_box(self.table.iter())),
+            _ => self.table.iter().take(24).for_each(samestream_state::prefetch),
+        }
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -45,8 +45,8 @@ impl MonotonicQueue {
     }
 
     #[inline]
-    pub fn touch(&self) -> usize {
-        [self.values.front(), self.values.back()].into_iter().flatten().map(Value::tag).sum()
+    pub fn prefetch(&self) {
+        [self.values.front(), self.values.back()].into_iter().flatten().for_each(samestream_state::prefetch);
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -64,7 +64,7 @@ impl Large {
 
     fn keep(&mut self, cell: Cell, times: i64) {
         match self {
-            Self::Sorted(sorted, None) => drop(sorted.add(cell, times)),
+            Self::Sorted(sorted, None) => sorted.add(cell, times),
             Self::Sorted(sorted, Some(limit)) => sorted.add_among_least(cell, times, (*limit).into()),
             Self::Queue(queue, limit, bytes) => {
                 let room = limit.map_or(i64::MAX, |limit| i64::from(limit) - queue.len() as i64);

@@ -12,10 +12,12 @@ mod function;
 mod large;
 mod mode;
 mod moments;
+pub(crate) mod narrow;
 mod nth;
 mod number;
 mod percentile;
 mod recent;
+mod runs;
 mod sketch;
 mod sorted;
 #[cfg(test)]
@@ -165,4 +167,13 @@ impl Aggregate {
 
 pub(crate) fn heap_bytes(accumulators: &[Accumulator]) -> usize {
     size_of_val(accumulators) + accumulators.iter().map(Accumulator::heap_bytes).sum::<usize>()
+}
+
+/// See [`samestream_state::KeyState::prefetch`].
+#[inline]
+pub(crate) fn prefetch(accumulators: &[Accumulator], hops: usize) {
+    match hops {
+        1 => samestream_state::prefetch_all(accumulators),
+        _ => accumulators.iter().for_each(|accumulator| accumulator.prefetch(hops - 1)),
+    }
 }

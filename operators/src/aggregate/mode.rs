@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::sorted::Sorted;
+use super::runs::Runs;
 use crate::packed::{Cell, Value};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Mode {
-    pub values: Sorted,
+    pub values: Runs,
     /// By negated count. Made for the second result, so that a group with one does without it.
     #[serde(skip)]
     ranking: Option<BTreeSet<(i64, Value)>>,

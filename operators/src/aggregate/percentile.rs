@@ -20,7 +20,7 @@ pub fn coarse(value: f64) -> Cell<'static> {
 }
 
 fn at(sorted: &mut Sorted, rank: Rank, place: u128) -> Option<Value> {
-    sorted.at(if rank.descending { sorted.rows() - 1 - place as i64 } else { place as i64 }).cloned()
+    sorted.at(if rank.descending { sorted.rows() - 1 - place as i64 } else { place as i64 })
 }
 
 /// The first value at which the fraction of the rows is reached.

@@ -1,126 +1,138 @@
-//! Values in order, each with how often it occurs, to be found by rank.
+//! Values in order, to be found by rank.
+//!
+//! Most keys have few, which are numbers or times. A plain list of words holds those in a third of the
+//! memory that [`Runs`] take, and is searched faster.
 
-use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
+use itertools::Either;
+use samestream_state::prefetch_all;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::runs::Runs;
 use crate::packed::{Cell, Value};
 
-const RUN_VALUES: usize = 64;
+const MOST_FEW: usize = 512;
 
-/// A count may be negative for a time, but none is when the values are read.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Sorted {
-    /// None is empty.
-    runs: SmallVec<[Run; 1]>,
-    rows: i64,
-    /// The run that last held a wanted rank, and the rows before it. The next is seldom far away.
-    finger: (usize, i64),
-    value_bytes: usize,
+#[derive(Clone)]
+pub enum Sorted {
+    /// Each as often as it occurs.
+    Few(Vec<u64>),
+    Many(Runs),
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Run {
-    values: Vec<(Value, i64)>,
-    rows: i64,
+impl Default for Sorted {
+    fn default() -> Self {
+        Self::Few(Vec::new())
+    }
 }
 
-/// With room for as much again, which a run may have spare.
-fn entry_bytes(value: &Value) -> usize {
-    2 * size_of::<(Value, i64)>() + value.heap_bytes()
+/// Returns false, with nothing changed, if the result cannot be listed.
+#[inline]
+fn add_to_few(words: &mut Vec<u64>, word: u64, times: i64) -> bool {
+    let (place, copies) = (words.partition_point(|&other| other < word), times.unsigned_abs() as usize);
+    match times {
+        1 if words.len() < MOST_FEW => {
+            if words.len() == words.capacity() {
+                words.reserve(16);
+            }
+            words.insert(place, word);
+        }
+        -1 if words.get(place) == Some(&word) => drop(words.remove(place)),
+        0.. if words.len() + copies <= MOST_FEW => drop(words.splice(place..place, std::iter::repeat_n(word, copies))),
+        ..0 if words.get(place + copies - 1) == Some(&word) => drop(words.drain(place..place + copies)),
+        _ => return false,
+    }
+    true
 }
 
 impl Sorted {
-    /// Returns how often the value now occurs.
-    pub fn add(&mut self, cell: Cell, times: i64) -> i64 {
-        if self.runs.is_empty() {
-            self.runs.push(Run { values: Vec::with_capacity(8), rows: 0 });
-        }
-        let index = self.runs[1..].partition_point(|run| run.values[0].0.cell() <= cell);
-        let run = &mut self.runs[index];
-        let found = match cell {
-            // Spares each comparison a branch.
-            Cell::Word(word) => run.values.binary_search_by_key(&word, |(value, _)| value.word()),
-            Cell::Bytes(_) => run.values.binary_search_by_key(&cell, |(value, _)| value.cell()),
-        };
-        let place = found.unwrap_or_else(|place| {
-            run.values.insert(place, (cell.into(), 0));
-            self.value_bytes += entry_bytes(&run.values[place].0);
-            place
-        });
-        run.values[place].1 += times;
-        run.rows += times;
-        self.rows += times;
-        let before_finger = index < self.finger.0;
-        self.finger.1 += if before_finger { times } else { 0 };
-        let count = run.values[place].1;
-        if count == 0 {
-            self.value_bytes -= entry_bytes(&run.values.remove(place).0);
-            if run.values.is_empty() {
-                self.runs.remove(index);
-                self.finger.0 -= usize::from(before_finger);
-            } else if run.values.len() < run.values.capacity() / 4 {
-                run.values.shrink_to_fit();
+    #[inline]
+    pub fn add(&mut self, cell: Cell, times: i64) {
+        match (&mut *self, cell) {
+            (Self::Few(words), Cell::Word(word)) => {
+                if !add_to_few(words, word, times) {
+                    self.outgrow(cell, times);
+                }
             }
-        } else if run.values.len() >= RUN_VALUES {
-            let values = run.values.split_off(RUN_VALUES / 2);
-            let rows = values.iter().map(|(_, count)| count).sum();
-            run.rows -= rows;
-            self.runs.insert(index + 1, Run { values, rows });
-            self.finger.0 += usize::from(before_finger);
+            (Self::Few(_), Cell::Bytes(_)) => self.outgrow(cell, times),
+            (Self::Many(runs), _) => drop(runs.add(cell, times)),
         }
-        count
+    }
+
+    #[cold]
+    fn outgrow(&mut self, cell: Cell, times: i64) {
+        *self = Self::Many(self.iter().chain([(cell, times)]).collect());
     }
 
     /// Adds a value, and drops those that are not among the least `limit`.
     pub fn add_among_least(&mut self, cell: Cell, times: i64, limit: i64) {
-        if self.rows >= limit && self.iter().next_back().is_none_or(|(last, _)| last <= cell) {
+        if self.rows() >= limit && self.iter().next_back().is_none_or(|(last, _)| last <= cell) {
             return;
         }
         self.add(cell, times);
-        while self.rows > limit
-            && let Some((last, count)) = self.runs.last().and_then(|run| run.values.last()).cloned()
-        {
-            self.add(last.cell(), -count.min(self.rows - limit));
+        while self.rows() > limit {
+            let Some((last, count)) = self.iter().next_back().map(|(last, count)| (Value::from(last), count)) else {
+                return;
+            };
+            self.add(last.cell(), -count.min(self.rows() - limit));
         }
     }
 
+    #[inline]
     pub fn rows(&self) -> i64 {
-        self.rows
+        match self {
+            Self::Few(words) => words.len() as i64,
+            Self::Many(runs) => runs.rows(),
+        }
     }
 
     /// The value with `rank` rows before it.
-    pub fn at(&mut self, rank: i64) -> Option<&Value> {
-        let (index, before) = &mut self.finger;
-        while rank < *before {
-            *index = index.checked_sub(1)?;
-            *before -= self.runs[*index].rows;
+    #[inline]
+    pub fn at(&mut self, rank: i64) -> Option<Value> {
+        match self {
+            Self::Few(words) => words.get(rank as usize).copied().map(Value::Word),
+            Self::Many(runs) => runs.at(rank).cloned(),
         }
-        while rank >= *before + self.runs.get(*index)?.rows {
-            *before += self.runs[*index].rows;
-            *index += 1;
-        }
-        let mut passed = *before;
-        self.runs[*index].values.iter().find_map(|(value, count)| {
-            passed += count;
-            (passed > rank).then_some(value)
-        })
     }
 
+    /// Each value, and how often it occurs.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Cell<'_>, i64)> {
-        self.runs.iter().flat_map(|run| &run.values).map(|(value, count)| (value.cell(), *count))
+        match self {
+            Self::Few(words) => Either::Left(words.chunk_by(u64::eq).map(|all| (Cell::Word(all[0]), all.len() as i64))),
+            Self::Many(runs) => Either::Right(runs.iter()),
+        }
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Run>() * (self.runs.capacity() - 1) + self.value_bytes
+        match self {
+            Self::Few(words) => size_of::<u64>() * words.capacity(),
+            Self::Many(runs) => runs.heap_bytes(),
+        }
     }
 
-    /// See [`samestream_state::KeyState::touch`]. Only where there are few values is it known which are needed.
+    /// Only where there are few values is it known which are needed.
     #[inline]
-    pub fn touch(&self) -> usize {
-        let runs = if self.runs.len() <= 8 { &self.runs[..] } else { &[] };
-        runs.iter()
-            .flat_map(|run| run.values.iter().step_by(2))
-            .map(|(_, count)| *count as usize)
-            .fold(0, usize::wrapping_add)
+    pub fn prefetch(&self) {
+        if let Self::Few(words) = self {
+            prefetch_all(&words[..]);
+        }
+    }
+}
+
+/// Always as [`Runs`].
+impl Serialize for Sorted {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Few(_) => self.iter().collect::<Runs>().serialize(serializer),
+            Self::Many(runs) => runs.serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Sorted {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (runs, mut words) = (Runs::deserialize(deserializer)?, Vec::new());
+        let are_few =
+            runs.iter().all(|(cell, times)| matches!(cell, Cell::Word(word) if add_to_few(&mut words, word, times)));
+        Ok(if are_few { Self::Few(words) } else { Self::Many(runs) })
     }
 }

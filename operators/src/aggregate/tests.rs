@@ -185,7 +185,7 @@ proptest! {
                 naive.remove(naive.binary_search(&gone).unwrap());
             }
             let rank = rank.index(naive.len());
-            prop_assert_eq!(sorted.at(rank as i64), Some(&Value::Word(naive[rank])));
+            prop_assert_eq!(sorted.at(rank as i64), Some(Value::Word(naive[rank])));
         }
     }
 }
@@ -201,4 +201,24 @@ fn the_distinct_count_is_close_and_its_memory_bounded() {
         }
     }
     assert_eq!(sketch.heap_bytes(), 32 << 10);
+}
+
+#[test]
+fn a_narrow_sum_is_exact_at_the_edges_of_its_range() {
+    for scale in [-1060, -1000, -30, 0, 60, 1010] {
+        let near = |power: i32| (2.0 - f64::EPSILON) * 2f64.powi(scale / 2) * 2f64.powi(scale / 2 + power);
+        let spread = (-60..=60).flat_map(|power| [near(power), near(power), -near(power) / 3.0]);
+        let values: Vec<_> = spread.chain([0.0, -0.0, f64::NAN, f64::INFINITY]).collect();
+        let column = std::sync::Arc::new(arrow::array::Float64Array::from(values.clone()));
+        let batch = arrow::array::RecordBatch::try_from_iter([("v", column as _)]).unwrap();
+        let (mut narrow, mut cells, mut refused) = (narrow::Narrow::FloatSum(0, None), [0; 3], Vec::new());
+        let addends = narrow.addends(&batch);
+        addends.check(|row| refused.push(row));
+        let taken: Vec<_> = (0..values.len()).filter(|row| !refused.contains(row)).map(|row| (row as u32, 0)).collect();
+        addends.add(&taken, &mut cells);
+        let Accumulator::Sum(count, mut rest) = narrow.part(&cells) else { panic!("it is a sum") };
+        taken.iter().for_each(|&(row, _)| rest.add_float(values[row as usize], -1));
+        assert_eq!((count as usize, rest.rounded()), (taken.len(), 0.0), "around 2^{scale}");
+        assert!(taken.len() > 60, "{} around 2^{scale}", taken.len());
+    }
 }

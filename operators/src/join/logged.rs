@@ -48,8 +48,9 @@ impl KeyState for Sides {
         self.logs.iter().map(RowLog::heap_bytes).sum()
     }
 
-    fn touch(&self) -> usize {
-        self.logs[0].touch() ^ self.logs[1].touch()
+    #[inline]
+    fn prefetch(&self, hops: usize) {
+        self.logs.iter().for_each(|log| log.prefetch(hops));
     }
 
     fn logs(&mut self) -> &mut [RowLog] {

@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::row::{RowConverter, Rows, SortField};
 use rayon::prelude::*;
-use samestream_state::{KEY_GROUPS, group_of, hash_key, row_words};
+use samestream_state::{KEY_GROUPS, group_of, prefetch, row_words};
 
 use super::Side;
 use crate::BATCH_ROWS;
@@ -56,9 +56,7 @@ pub(super) struct Parcel {
 impl Parcel {
     pub fn pack(index: usize, side: &Side, batch: RecordBatch, keeps_batch: bool) -> Result<Self> {
         let rows = batch.num_rows();
-        let keys = Packer::of_keys(&side.key_layout, side.input.keys.iter().map(|&column| batch.column(column)))?;
-        let keys = keys.pack(rows);
-        let hashes: Vec<_> = (0..rows).map(|row| hash_key(keys.row(row))).collect();
+        let (keys, hashes) = side.input.pack_keys(&side.key_layout, &batch)?;
         let (order, ends) = bucket(hashes.iter().map(|&hash| group_of(hash)), KEY_GROUPS);
 
         let packer = Packer::new(&side.row_layout, side.wanted.of(&batch))?;
@@ -100,9 +98,13 @@ impl Parcel {
         &self.order[self.starts[group].0 as usize..self.starts[group + 1].0 as usize]
     }
 
+    pub fn words_in(&self, group: usize) -> &[u64] {
+        &self.words[self.starts[group].1..self.starts[group + 1].1]
+    }
+
     /// The hash, key and row of each of [`Self::rows_in`].
     pub fn records(&self, group: usize) -> impl Iterator<Item = (u64, &[u64], &[u64])> {
-        let mut words = warmed(&self.words[self.starts[group].1..self.starts[group + 1].1]);
+        let mut words = self.words_in(group);
         std::iter::from_fn(move || {
             let (&hash, rest) = words.split_first()?;
             let (key, rest) = rest.split_at(row_words(rest));
@@ -125,11 +127,22 @@ impl Parcel {
     }
 }
 
-/// Brings rows into the cache. Each says where the next starts, so their misses would otherwise come in turn.
-#[inline]
-pub(super) fn warmed(words: &[u64]) -> &[u64] {
-    std::hint::black_box(words.iter().step_by(8).fold(0, |bits, word| bits | word));
-    words
+/// Prefetches the rows that will be read next, in step with the reading of others. Each row says where the next
+/// starts, so their misses would otherwise come in turn.
+pub(super) struct Ahead<'a>(&'a [u64]);
+
+impl<'a> Ahead<'a> {
+    #[inline]
+    pub fn of(words: &'a [u64]) -> Self {
+        Self(words)
+    }
+
+    #[inline]
+    pub fn pass(&mut self, words: usize) {
+        let (now, later) = self.0.split_at(words.min(self.0.len()));
+        now.iter().step_by(8).for_each(prefetch);
+        self.0 = later;
+    }
 }
 
 /// Most keys have two to four words, for which two overlapping moves beat a call to memcpy.

@@ -1,15 +1,16 @@
 //! One key group's part of a step.
 
 use anyhow::Result;
-use samestream_state::{KeyGroup, KeyId};
+use samestream_state::{KeyGroup, KeyId, prefetch};
 
-use super::exchange::{Parcel, bucket};
+use super::exchange::{Ahead, Parcel, bucket};
 use super::load::Work;
 use super::{Output, PerKey, Side, Turn};
 use crate::packed::time_of;
 use crate::time::Time;
 
-const WARMED_KEYS: usize = 32;
+/// How many rows are prefetched beyond those of the key in hand.
+const ROWS_AHEAD: usize = 32;
 
 /// A row on its way to its key.
 #[derive(Clone, Copy)]
@@ -41,9 +42,10 @@ impl<L: PerKey> Step<'_, L> {
             self.deliver(index, rows, group, &mut out)?;
         }
         if wakes {
-            for ids in group.due(self.watermark, self.wake_limit)?.chunks(WARMED_KEYS) {
-                group.warm(ids.iter().copied());
-                ids.iter().try_for_each(|&id| self.update(group, id, &[], &mut out))?;
+            let due = group.due(self.watermark, self.wake_limit)?;
+            for (done, &id) in due.iter().enumerate() {
+                group.look_ahead(&due[done..]);
+                self.update(group, id, &[], &mut out)?;
             }
         }
         group.settle()?;
@@ -54,7 +56,9 @@ impl<L: PerKey> Step<'_, L> {
         let (mut ids, mut arrivals) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
         for (number, parcel) in (0..).zip(self.parcels) {
             out.first_places.push(arrivals.len() as u32);
+            let mut ahead = Ahead::of(self.parcels.get(number as usize + 1).map_or(&[], |next| next.words_in(index)));
             for (hash, key, row) in parcel.records(index) {
+                ahead.pass(1 + key.len() + row.len());
                 ids.push(group.id(hash, key));
                 arrivals.push(Arrival { row, time: time_of(row), place: arrivals.len() as u32, parcel: number });
             }
@@ -77,17 +81,18 @@ impl<L: PerKey> Step<'_, L> {
             let busiest = (group.key(ids[most[0] as usize]).into(), most.len());
             out.work = Work { keys: by_key.len(), misses, busiest };
         }
-        let mut turn = Vec::new();
-        for keys in by_key.chunks(WARMED_KEYS) {
-            group.warm(keys.iter().map(|places| ids[places[0] as usize]));
-            let rows = keys.iter().flat_map(|places| *places).map(|&place| arrivals[place as usize].row);
-            std::hint::black_box(rows.fold(0, |bits, row| bits | row[0] | row[row.len() - 1]));
-            for places in keys {
-                turn.clear();
-                turn.extend(places.iter().map(|&place| arrivals[place as usize]));
-                self.sort(index, &mut turn, &out.first_places)?;
-                self.update(group, ids[places[0] as usize], &turn, out)?;
+        let keys: Vec<_> = by_key.iter().map(|places| ids[places[0] as usize]).collect();
+        let (mut turn, mut unfetched) = (Vec::new(), order.iter().skip(ROWS_AHEAD));
+        for (done, places) in by_key.into_iter().enumerate() {
+            group.look_ahead(&keys[done..]);
+            for row in unfetched.by_ref().take(places.len()).map(|&place| arrivals[place as usize].row) {
+                prefetch(&row[0]);
+                prefetch(&row[row.len() - 1]);
             }
+            turn.clear();
+            turn.extend(places.iter().map(|&place| arrivals[place as usize]));
+            self.sort(index, &mut turn, &out.first_places)?;
+            self.update(group, keys[done], &turn, out)?;
         }
         Ok(())
     }

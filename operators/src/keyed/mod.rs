@@ -15,9 +15,9 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, SchemaRef};
 use rayon::prelude::*;
-use samestream_state::{KEY_GROUPS, KeyGroup, KeyState, Pages};
+use samestream_state::{KEY_GROUPS, KeyGroup, KeyState, Pages, hash_key};
 
-use crate::packed::Layout;
+use crate::packed::{Layout, Packed, Packer};
 use crate::time::{END, START, Time};
 use crate::{Flow, Operator, Resources, SetAside};
 pub(crate) use buffer::TimeBuffer;
@@ -47,6 +47,14 @@ impl KeyedInput {
 
     pub(crate) fn key_layout(&self) -> Layout {
         Layout::new(self.keys.iter().map(|&column| self.data_type(column).clone()))
+    }
+
+    /// A batch's keys in the [`Self::key_layout`], and their hashes.
+    pub(crate) fn pack_keys(&self, layout: &Layout, batch: &RecordBatch) -> Result<(Packed, Vec<u64>)> {
+        let keys =
+            Packer::of_keys(layout, self.keys.iter().map(|&column| batch.column(column)))?.pack(batch.num_rows());
+        let hashes = (0..batch.num_rows()).map(|row| hash_key(keys.row(row))).collect();
+        Ok((keys, hashes))
     }
 }
 

@@ -6,9 +6,9 @@ use arrow::compute::{filter_record_batch, is_null};
 use arrow::datatypes::{DataType, SchemaRef};
 use itertools::Itertools;
 use rayon::prelude::*;
-use samestream_state::row_words;
+use samestream_state::{row_words, rows_in};
 
-use super::exchange::{Parcel, warmed};
+use super::exchange::{Ahead, Parcel};
 use super::group::Arrival;
 use super::load::Work;
 use crate::packed::{Layout, RowWriter, Slot, unpack};
@@ -58,6 +58,12 @@ impl Output {
             }
         }
         (self.words, self.starts) = (words, starts);
+    }
+
+    /// Once they are in order.
+    fn answers_to(&self, parcel: usize) -> &[u64] {
+        let start = |parcel| self.starts.get(parcel).copied().unwrap_or(self.words.len());
+        &self.words[start(parcel)..start(parcel + 1)]
     }
 
     /// Starts a new row, for [`Shape::rows`]: its packed parts, and then one to fill in.
@@ -159,11 +165,12 @@ impl Shape {
 
     fn answer(&self, number: usize, parcel: &Parcel, outputs: &[Output]) -> Result<(RecordBatch, Vec<SetAside>)> {
         let mut rows: Vec<&[u64]> = vec![&[]; parcel.rows()];
-        for (group, out) in outputs.iter().enumerate().filter(|(_, out)| !out.starts.is_empty()) {
-            let end = out.starts.get(number + 1).copied().unwrap_or(out.words.len());
-            let mut answers = warmed(&out.words[out.starts[number]..end]);
-            for &row in parcel.rows_in(group) {
-                (rows[row as usize], answers) = answers.split_at(row_words(answers));
+        let own = outputs.iter().map(|out| out.answers_to(number));
+        for (group, (answers, next)) in own.chain([&[][..]]).tuple_windows().enumerate() {
+            let mut ahead = Ahead::of(next);
+            for (&row, answer) in parcel.rows_in(group).iter().zip(rows_in(answers)) {
+                ahead.pass(answer.len());
+                rows[row as usize] = answer;
             }
         }
         self.build(parcel.batch.columns().to_vec(), &mut rows)

@@ -79,8 +79,10 @@ impl KeyState for History {
         self.log.heap_bytes() + edges + aggregate::heap_bytes(&self.accumulators)
     }
 
-    fn touch(&self) -> usize {
-        self.accumulators.iter().map(Accumulator::touch).fold(self.log.touch(), usize::wrapping_add)
+    #[inline]
+    fn prefetch(&self, hops: usize) {
+        self.log.prefetch(hops);
+        aggregate::prefetch(&self.accumulators, hops);
     }
 
     fn logs(&mut self) -> &mut [RowLog] {

@@ -55,8 +55,9 @@ impl KeyState for Queue {
         self.history.heap_bytes()
     }
 
-    fn touch(&self) -> usize {
-        self.history.touch()
+    #[inline]
+    fn prefetch(&self, hops: usize) {
+        self.history.prefetch(hops);
     }
 
     fn logs(&mut self) -> &mut [RowLog] {

@@ -85,12 +85,6 @@ impl Value {
         if let Value::Word(word) = self { *word } else { 0 }
     }
 
-    /// Something that takes a read but no branch.
-    #[inline]
-    pub fn tag(&self) -> usize {
-        usize::from(matches!(self, Value::Word(_)))
-    }
-
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match self {

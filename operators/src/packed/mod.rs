@@ -12,7 +12,7 @@ use arrow::datatypes::DataType;
 
 use crate::time::Time;
 pub use cell::{Cell, Value, decimal_bytes, decimal_of, float_of, float_word, int_of, int_word};
-pub use columns::{Packer, unpack};
+pub use columns::{Packed, Packer, unpack};
 
 pub const TIME_WORD: usize = 1;
 

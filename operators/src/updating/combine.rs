@@ -4,7 +4,6 @@
 //! has a table for the first keys that it meets, which tend to be the hot ones; the rows of all
 //! others pass. Since accumulators merge exactly, results do not depend on which rows were combined.
 
-use std::hint::black_box;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -12,19 +11,21 @@ use arrow::array::{ArrayRef, AsArray, BinaryViewBuilder, BooleanArray, Int64Arra
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
-use hashbrown::HashTable;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use samestream_state::{hash_key, row_words, same_key};
+use samestream_state::prefetch;
 
+use super::key_table::{self, KeyTable};
+use crate::aggregate::narrow::{self, Narrow};
 use crate::aggregate::{Accumulator, Aggregate, Removal};
 use crate::keyed::{KeyedInput, Wanted};
 use crate::packed::{Layout, Packer, unpack};
 use crate::time::{END, START, Time};
 use crate::{BATCH_ROWS, Flow, Measures, Operator, Resources, SetAside};
 
-/// For each thread.
-const MOST_TABLE_BYTES: usize = 32 << 20;
+/// So few that their keys are still in the nearest cache when their values are added.
+const ROWS_AT_ONCE: usize = 256;
 /// After combining has not paid, this many times as many rows pass untried.
 const REST: usize = 16;
 
@@ -40,8 +41,11 @@ pub(super) struct Combining {
     pub input: KeyedInput,
     /// No weight is negative.
     pub weight: Option<usize>,
-    pub wanted: Wanted,
+    /// For each call, its narrow form if it has one.
+    pub narrow: Vec<Option<Narrow>>,
+    /// The other calls, and what they read.
     pub aggregates: Vec<Aggregate>,
+    pub wanted: Wanted,
     /// Whether nothing needs the rows before the input ends.
     pub may_hold: bool,
 }
@@ -51,8 +55,8 @@ impl Combining {
         let (threads, holds) =
             (rayon::current_num_threads(), self.may_hold && self.aggregates.iter().all(Aggregate::is_bounded));
         let combiner = Combiner {
-            tables: (0..threads).map(|_| Mutex::default()).collect(),
-            table_bytes: MOST_TABLE_BYTES.min(256 * resources.step_rows / threads),
+            tables: (0..threads).map(|_| Mutex::new(Table::new(&self))).collect(),
+            table_bytes: key_table::MOST_BYTES.min(256 * resources.step_rows / threads),
             key_layout: self.input.key_layout(),
             row_layout: self.wanted.layout(),
             plan: self,
@@ -61,52 +65,47 @@ impl Combining {
     }
 }
 
-#[derive(Default)]
 struct Table {
-    /// Where each key starts in `keys`, and its number.
-    index: HashTable<(u32, u32)>,
-    keys: Vec<u64>,
-    /// Key by key.
+    /// A key's words are its narrow cells and then, if it has accumulators, where those start.
+    keys: KeyTable,
+    /// Each with where its cells start among a key's words.
+    narrow: Vec<(Narrow, usize)>,
+    narrow_words: usize,
     accumulators: Vec<Accumulator>,
     combined_rows: usize,
     missed_rows: usize,
     resting_rows: usize,
 }
 
-#[inline]
-fn key_at(keys: &[u64], start: u32) -> &[u64] {
-    let words = &keys[start as usize..];
-    &words[..row_words(words)]
-}
-
 impl Table {
-    #[inline]
-    fn find(&self, hash: u64, key: &[u64]) -> Option<u32> {
-        self.index.find(hash, |&(at, _)| same_key(key_at(&self.keys, at), key)).map(|&(_, number)| number)
-    }
-
-    /// Brings what these keys probably need into the cache, in loops so short that many misses overlap.
-    fn warm(&self, hashes: &[u64], width: usize) {
-        let likely: Vec<_> = hashes.iter().filter_map(|&hash| self.index.find(hash, |_| true).copied()).collect();
-        black_box(likely.iter().fold(0, |bits, &(at, _)| bits | self.keys[at as usize]));
-        for place in 0..width {
-            let own = likely.iter().map(|&(_, number)| &self.accumulators[number as usize * width + place]);
-            black_box(own.filter(|accumulator| matches!(accumulator, Accumulator::Count(_))).count());
+    fn new(plan: &Combining) -> Self {
+        let mut narrow_words = 0;
+        let place = |&narrow: &Narrow| {
+            narrow_words += narrow.words();
+            (narrow, narrow_words - narrow.words())
+        };
+        let narrow = plan.narrow.iter().flatten().map(place).collect();
+        Self {
+            keys: KeyTable::new(narrow_words + usize::from(!plan.aggregates.is_empty())),
+            narrow,
+            narrow_words,
+            accumulators: Vec::new(),
+            combined_rows: 0,
+            missed_rows: 0,
+            resting_rows: 0,
         }
     }
 
-    #[inline]
-    fn bytes(&self) -> usize {
-        size_of_val(&*self.keys) + size_of_val(&*self.accumulators)
-    }
-
-    #[cold]
-    fn admit(&mut self, hash: u64, key: &[u64], aggregates: &[Aggregate]) -> u32 {
-        let new = (self.keys.len() as u32, self.index.len() as u32);
-        self.keys.extend_from_slice(key);
-        self.index.insert_unique(hash, new, |&(at, _)| hash_key(key_at(&self.keys, at)));
-        self.accumulators.extend(aggregates.iter().map(|aggregate| aggregate.empty(Removal::Never)));
-        new.1
+    fn admit(&mut self, hash: u64, key: &[u64], aggregates: &[Aggregate], most_bytes: usize) -> Option<u32> {
+        if self.keys.bytes() + size_of_val(&*self.accumulators) >= most_bytes {
+            return None;
+        }
+        let place = self.keys.admit(hash, key)?;
+        if !aggregates.is_empty() {
+            self.keys.words[place as usize + self.narrow_words] = self.accumulators.len() as u64;
+            self.accumulators.extend(aggregates.iter().map(|aggregate| aggregate.empty(Removal::Never)));
+        }
+        Some(place)
     }
 }
 
@@ -125,57 +124,83 @@ impl Combiner {
         let table = &mut *self.tables[rayon::current_thread_index().unwrap_or(0) % self.tables.len()].lock();
         let missed = if table.resting_rows > 0 { batch.clone() } else { self.add(table, batch)? };
         table.resting_rows = table.resting_rows.saturating_sub(batch.num_rows());
-        let mut batches = if table.missed_rows > table.combined_rows { self.flush(table)? } else { Vec::new() };
+        let is_spent = table.missed_rows > table.combined_rows || table.combined_rows > narrow::MOST_ROWS / 2;
+        let mut batches = if is_spent { self.flush(table)? } else { Vec::new() };
         let columns = [missed.columns(), &[new_null_array(&DataType::BinaryView, missed.num_rows())]].concat();
         batches.push(RecordBatch::try_new(self.plan.input.schema.clone(), columns)?);
         Ok(batches)
     }
 
-    /// Returns the rows whose keys have no room.
+    /// Returns the rows that the table does not take.
     fn add(&self, table: &mut Table, batch: &RecordBatch) -> Result<RecordBatch> {
         let (Combining { input, weight, wanted, aggregates, .. }, count) = (&self.plan, batch.num_rows());
-        let keys = Packer::of_keys(&self.key_layout, input.keys.iter().map(|&key| batch.column(key)))?.pack(count);
-        let hashes: Vec<_> = (0..count).map(|row| hash_key(keys.row(row))).collect();
-        table.warm(&hashes, aggregates.len());
-        let weights = weight.map(|weight| batch.column(weight).as_primitive::<Int64Type>().values());
-        let (mut found, mut missed) = (Vec::with_capacity(count), vec![true; count]);
-        for (row, hash) in hashes.into_iter().enumerate() {
-            let number = match table.find(hash, keys.row(row)) {
-                _ if weights.is_some_and(|weights| weights[row] != 1) => continue,
-                Some(number) => number,
-                None if table.bytes() < self.table_bytes => table.admit(hash, keys.row(row), aggregates),
-                None => continue,
-            };
-            found.push((row as u32, number));
-            missed[row] = false;
-        }
-        let rows = Packer::new(&self.row_layout, wanted.of(batch))?.pack(count);
-        // One function at a time, so that each loop takes the same branches throughout.
-        for (place, aggregate) in aggregates.iter().enumerate() {
-            for &(row, number) in &found {
-                let accumulator = &mut table.accumulators[number as usize * aggregates.len() + place];
-                aggregate.add(accumulator, rows.row(row as usize), 1);
+        let (keys, hashes) = input.pack_keys(&self.key_layout, batch)?;
+        let rows = Packer::new(&self.row_layout, wanted.of(batch))?.pack(if aggregates.is_empty() { 0 } else { count });
+        let addends = table.narrow.iter_mut().map(|(narrow, start)| (narrow.addends(batch), *start)).collect_vec();
+        let mut missed = match weight.map(|weight| batch.column(weight).as_primitive::<Int64Type>().values()) {
+            Some(weights) => weights.iter().map(|&weight| weight != 1).collect(),
+            None => vec![false; count],
+        };
+        addends.iter().for_each(|(addends, _)| addends.check(|row| missed[row] = true));
+        let (mut found, mut combined) = (Vec::with_capacity(ROWS_AT_ONCE), 0);
+        for first in (0..count).step_by(ROWS_AT_ONCE) {
+            found.clear();
+            for row in first..count.min(first + ROWS_AT_ONCE) {
+                table.keys.look_ahead(&hashes[row..]);
+                if missed[row] {
+                    continue;
+                }
+                let (hash, key) = (hashes[row], keys.row(row));
+                match table.keys.find(hash, key).or_else(|| table.admit(hash, key, aggregates, self.table_bytes)) {
+                    Some(place) => found.push((row as u32, place)),
+                    None => missed[row] = true,
+                }
             }
+            // One function at a time, so that each loop takes the same branches throughout.
+            for (addends, start) in addends.iter().filter(|_| !found.is_empty()) {
+                addends.add(&found, &mut table.keys.words[*start..]);
+            }
+            for (number, aggregate) in aggregates.iter().enumerate() {
+                let own = |place: u32| table.keys.words[place as usize + table.narrow_words] as usize + number;
+                found.iter().for_each(|&(_, place)| prefetch(&table.accumulators[own(place)]));
+                for &(row, place) in &found {
+                    aggregate.add(&mut table.accumulators[own(place)], rows.row(row as usize), 1);
+                }
+            }
+            combined += found.len();
         }
-        table.combined_rows += found.len();
-        table.missed_rows += count - found.len();
+        table.combined_rows += combined;
+        table.missed_rows += count - combined;
+        if combined == count {
+            return Ok(batch.slice(0, 0));
+        }
         Ok(filter_record_batch(batch, &BooleanArray::new(BooleanBuffer::collect_bool(count, |row| missed[row]), None))?)
     }
 
     fn flush(&self, table: &mut Table) -> Result<Vec<RecordBatch>> {
-        let Table { index, keys, accumulators, combined_rows, missed_rows, resting_rows } = std::mem::take(table);
-        let (mut words, mut accumulators) = (&keys[..], &accumulators[..]);
-        let keys: Vec<_> = (0..index.len()).filter_map(|_| words.split_off(..row_words(words))).collect();
-        let (mut batches, mut encoded, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for keys in keys.chunks(BATCH_ROWS) {
-            let mut parts = BinaryViewBuilder::with_capacity(keys.len());
-            for own in keys.iter().filter_map(|_| accumulators.split_off(..self.plan.aggregates.len())) {
+        let Table { keys, narrow, accumulators, combined_rows, missed_rows, resting_rows, .. } =
+            std::mem::replace(table, Table::new(&self.plan));
+        let (mut accumulators, mut batches, mut encoded, mut bytes) =
+            (accumulators.into_iter(), Vec::new(), Vec::new(), 0);
+        let mut own = Vec::new();
+        for chunk in &keys.iter().chunks(BATCH_ROWS) {
+            let (mut keys, mut parts) = (Vec::new(), BinaryViewBuilder::new());
+            for (key, words) in chunk {
+                let mut narrow = narrow.iter().map(|&(narrow, start)| narrow.part(&words[start..]));
+                own.clear();
+                own.extend(
+                    self.plan
+                        .narrow
+                        .iter()
+                        .filter_map(|form| if form.is_some() { narrow.next() } else { accumulators.next() }),
+                );
                 encoded.clear();
-                encoded = postcard::to_extend(own, encoded)?;
+                encoded = postcard::to_extend(&own, encoded)?;
                 bytes += encoded.len();
                 parts.append_value(&encoded);
+                keys.push(key);
             }
-            batches.push(self.batch(keys, Arc::new(parts.finish()))?);
+            batches.push(self.batch(&keys, Arc::new(parts.finish()))?);
         }
         // A part costs about what three rows do, and one more for each word in it.
         let paid = 3 * keys.len() + bytes / 8 + missed_rows <= combined_rows;

@@ -8,8 +8,9 @@ use smallvec::SmallVec;
 
 use super::combine::{self, Combining};
 use super::{Life, Summary, Updating};
+use crate::aggregate::narrow::Narrow;
 use crate::aggregate::{self, Accumulator, Aggregate, Call, Removal};
-use crate::keyed::{Output, Shape, Wanted};
+use crate::keyed::{Output, Wanted};
 use crate::packed::{Cell, Layout, Slot};
 use crate::{Blueprint, Operator, Resources};
 
@@ -30,17 +31,15 @@ impl Blueprint for GroupAggregate {
         let (input, mut wanted) = (combine::with_parts(&updating.input), Wanted::default());
         let parts = Some(updating.input.schema.fields().len());
         let keyed = self.keyed(id, resources, &Updating { input: input.clone(), ..updating.clone() }, parts)?;
-        let aggregates = self.bind(&mut wanted, &updating.shape(input.key_layout()));
+        let narrow: Vec<_> = self.calls.iter().map(|call| Narrow::of(call, &input.schema)).collect();
+        let others = self.calls.iter().zip(0..).filter(|&(_, place)| narrow[place].is_none());
+        let aggregates = Aggregate::bind(others, &input, &mut wanted, &updating.shape(input.key_layout()));
         let may_hold = updating.life == Life::Whole && !updating.streams(resources);
-        Ok(Combining { input, weight: updating.weight, wanted, aggregates, may_hold }.before(keyed, resources))
+        Ok(Combining { input, weight: updating.weight, narrow, aggregates, wanted, may_hold }.before(keyed, resources))
     }
 }
 
 impl GroupAggregate {
-    fn bind(&self, wanted: &mut Wanted, shape: &Shape) -> Vec<Aggregate> {
-        Aggregate::bind(self.calls.iter().zip(0..), &self.updating.input, wanted, shape)
-    }
-
     fn keyed(
         &self,
         id: u64,
@@ -51,7 +50,7 @@ impl GroupAggregate {
         let (shape, mut wanted) = (updating.shape(updating.input.key_layout()), updating.wanted());
         let parts = parts.map(|column| wanted.add(column, &DataType::BinaryView));
         let summary = Aggregates {
-            aggregates: self.bind(&mut wanted, &shape),
+            aggregates: Aggregate::bind(self.calls.iter().zip(0..), &updating.input, &mut wanted, &shape),
             parts: parts.map(|place| wanted.layout().slot(place)),
             removal: if updating.takes_back(resources) { Removal::Any } else { Removal::Never },
             results: shape.computed(),
@@ -76,6 +75,11 @@ struct Accumulators(Box<[Accumulator]>);
 impl KeyState for Accumulators {
     fn heap_bytes(&self) -> usize {
         aggregate::heap_bytes(&self.0)
+    }
+
+    #[inline]
+    fn prefetch(&self, hops: usize) {
+        aggregate::prefetch(&self.0, hops);
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod combine;
 mod group;
+mod key_table;
 mod rank;
 
 use anyhow::Result;
@@ -156,6 +157,11 @@ struct Held<T> {
 impl<T: KeyState> KeyState for Held<T> {
     fn heap_bytes(&self) -> usize {
         self.summary.heap_bytes()
+    }
+
+    #[inline]
+    fn prefetch(&self, hops: usize) {
+        self.summary.prefetch(hops);
     }
 }
 

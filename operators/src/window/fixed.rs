@@ -4,7 +4,7 @@
 //! Where windows overlap, a row enters that total once and leaves it once, however many share it.
 
 use anyhow::Result;
-use samestream_state::KeyState;
+use samestream_state::{KeyState, prefetch_all};
 use serde::{Deserialize, Serialize};
 
 use super::slices::Slices;
@@ -49,9 +49,14 @@ impl KeyState for Open {
         aggregate::heap_bytes(&self.total) + self.overlap.as_deref().map_or(0, of_overlap)
     }
 
-    fn touch(&self) -> usize {
-        let slices = self.overlap.as_ref().map_or(0, |overlap| overlap.slices.touch(self.total.len()));
-        self.total.iter().map(Accumulator::touch).fold(slices, usize::wrapping_add)
+    #[inline]
+    fn prefetch(&self, hops: usize) {
+        aggregate::prefetch(&self.total, hops);
+        match (self.overlap.as_deref(), hops) {
+            (None, _) => {}
+            (Some(overlap), 1) => prefetch_all(overlap),
+            (Some(overlap), _) => overlap.slices.prefetch(hops - 1, self.total.len()),
+        }
     }
 }
 

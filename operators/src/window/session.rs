@@ -38,6 +38,11 @@ impl<K: KeyState> KeyState for Session<K> {
         self.kept.heap_bytes()
     }
 
+    #[inline]
+    fn prefetch(&self, hops: usize) {
+        self.kept.prefetch(hops);
+    }
+
     fn logs(&mut self) -> &mut [RowLog] {
         self.kept.logs()
     }
@@ -77,6 +82,11 @@ pub(super) struct Totals(Box<[Accumulator]>);
 impl KeyState for Totals {
     fn heap_bytes(&self) -> usize {
         aggregate::heap_bytes(&self.0)
+    }
+
+    #[inline]
+    fn prefetch(&self, hops: usize) {
+        aggregate::prefetch(&self.0, hops);
     }
 }
 

@@ -6,11 +6,11 @@
 
 use std::collections::VecDeque;
 
-use samestream_state::row_words;
+use samestream_state::{prefetch, prefetch_all, rows_in};
 use serde::{Deserialize, Serialize};
 
 use super::Results;
-use crate::aggregate::{Accumulator, Removal};
+use crate::aggregate::{self, Accumulator, Removal};
 use crate::keyed::Arrival;
 
 /// For each aggregate, how many words of rows a slice keeps before it makes a part.
@@ -36,10 +36,6 @@ pub(super) struct Slices {
     parts_bytes: usize,
     /// The newest slice's part, until it is merged.
     growing: Vec<Accumulator>,
-}
-
-fn rows_in(mut words: &[u64]) -> impl Iterator<Item = &[u64]> {
-    std::iter::from_fn(move || if words.is_empty() { None } else { words.split_off(..row_words(words)) })
 }
 
 impl Slices {
@@ -106,11 +102,16 @@ impl Slices {
             + self.growing.iter().map(Accumulator::heap_bytes).sum::<usize>()
     }
 
-    /// See [`samestream_state::KeyState::touch`]. It reads what leaves next.
-    pub fn touch(&self, aggregates: usize) -> usize {
-        let loose = self.loose[self.gone_words..].iter().step_by(8).take(12).chain(self.loose.last());
-        let parts = self.parts.iter().take(2 * aggregates).map(Accumulator::touch);
-        let slices = self.slices.front().into_iter().chain(self.slices.back()).map(|slice| slice.loose_words);
-        loose.map(|&word| word as usize).chain(parts).chain(slices).fold(0, usize::wrapping_add)
+    /// See [`samestream_state::KeyState::prefetch`]. It asks for what leaves next, and for where rows join.
+    #[inline]
+    pub fn prefetch(&self, hops: usize, aggregates: usize) {
+        aggregate::prefetch(&self.growing, hops);
+        let oldest = self.parts.as_slices().0;
+        aggregate::prefetch(&oldest[..oldest.len().min(2 * aggregates)], hops);
+        if hops == 1 {
+            self.slices.front().into_iter().chain(self.slices.back()).for_each(prefetch);
+            prefetch_all(&self.loose[self.gone_words..]);
+            self.loose.last().into_iter().for_each(prefetch);
+        }
     }
 }
