@@ -59,6 +59,7 @@ impl Job {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct SourcePlan {
     pub name: String,
     pub kind: SourceKind,
@@ -82,9 +83,16 @@ impl SourcePlan {
     pub fn connector(&self) -> &str {
         &self.request.options.values["connector"]
     }
+
+    /// Where its delivered rows have these declared columns, and then the origin.
+    pub fn places_of(&self, columns: &[usize]) -> Vec<usize> {
+        let places = columns.iter().filter_map(|column| self.columns.binary_search(column).ok());
+        places.chain([self.columns.len()]).collect()
+    }
 }
 
 /// A `NOT NULL` or a `CHECK`.
+#[derive(Clone)]
 pub(crate) struct CheckPlan {
     pub name: String,
     pub text: String,
@@ -101,6 +109,7 @@ pub(crate) struct RejectPolicy {
     pub omits_payloads: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct ArchivePlan {
     /// For every declared column. Those that the job does not read are spare.
     pub request: Request,

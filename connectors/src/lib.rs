@@ -22,4 +22,4 @@ pub mod storage;
 pub mod time_pattern;
 pub mod timestamp;
 
-pub use json::encode_rows;
+pub use json::{Decoder as JsonDecoder, encode_rows, from_text};

@@ -10,6 +10,7 @@ use datafusion_common::DataFusionError;
 use datafusion_physical_expr::PhysicalExpr;
 use rayon::prelude::*;
 
+use crate::score::Role;
 use crate::{Blueprint, Flow, Operator, Resources, SetAside};
 
 #[derive(Clone)]
@@ -84,6 +85,10 @@ impl Calc {
 impl Blueprint for Calc {
     fn start(&self, _: u64, _: &Resources) -> Result<Box<dyn Operator>> {
         Ok(Box::new(self.clone()))
+    }
+
+    fn role(&self) -> Result<Role, &'static str> {
+        Ok(Role::Computes(self.clone()))
     }
 }
 

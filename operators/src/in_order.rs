@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::keyed::{Keyed, Output, PerKey, Shape, Turn, Wanted};
 use crate::packed::Layout;
+use crate::score::Role;
 use crate::time::Time;
 use crate::{Blueprint, KeyedInput, Operator, Resources};
 
@@ -27,6 +28,10 @@ impl Blueprint for InOrder {
         let shape = Shape::rows(Arc::new(self.input.schema.project(&self.columns)?), vec![wanted.layout()]);
         let logic = Pass { computed: shape.computed() };
         Keyed::start(id, resources, vec![(self.input.clone(), wanted)], shape, logic)
+    }
+
+    fn role(&self) -> Result<Role, &'static str> {
+        Ok(Role::Picks(self.columns.clone()))
     }
 }
 

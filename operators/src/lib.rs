@@ -12,6 +12,8 @@ mod keyed;
 pub mod over;
 mod packed;
 pub mod pattern;
+pub mod score;
+pub mod served;
 pub mod time;
 pub mod union;
 pub mod unnest;
@@ -26,6 +28,7 @@ use arrow::datatypes::SchemaRef;
 use samestream_state::{Pool, Store};
 
 pub use keyed::{KeyedInput, Measures};
+use score::{Inspect, Role};
 use time::Time;
 
 /// Small enough for a batch's working set to stay in a core's cache.
@@ -63,6 +66,11 @@ pub fn pick(batches: &[RecordBatch], columns: &[usize], schema: &SchemaRef) -> R
 pub trait Blueprint: Send + Sync {
     /// `id` names its state in the store, which it takes up if there is any.
     fn start(&self, id: u64, resources: &Resources) -> Result<Box<dyn Operator>>;
+
+    /// Its part in scoring an event, or else why it can have none.
+    fn role(&self) -> Result<Role, &'static str> {
+        Err("does not give each event a row of its own: only OVER, and as-of, temporal and reference joins do")
+    }
 }
 
 pub trait Operator: Send {
@@ -82,6 +90,11 @@ pub trait Operator: Send {
     /// `None` if it keeps no state. With `fade`, the rows so far count half as much in later calls.
     fn measure(&mut self, _fade: bool) -> Result<Option<Measures>> {
         Ok(None)
+    }
+
+    /// `None` if it has no keys.
+    fn inspect(&self) -> Option<&dyn Inspect> {
+        None
     }
 
     /// Writes to the store what changed since the last call.

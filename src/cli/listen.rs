@@ -17,6 +17,9 @@ pub struct Listen {
     /// The file with the token that requests must bring [default: $SAMESTREAM_TOKEN]
     #[arg(long, value_name = "FILE", requires = "listen")]
     token_file: Option<PathBuf>,
+    /// Log every score as Parquet, in DIR/SINK/
+    #[arg(long, value_name = "DIR|URL", requires = "listen")]
+    log_answers: Option<String>,
 }
 
 impl Listen {
@@ -28,6 +31,6 @@ impl Listen {
             Some(path) => Some(std::fs::read_to_string(path).map_err(unreadable)?),
             None => std::env::var_os(TOKEN_VARIABLE).map(|token| token.to_string_lossy().into_owned()),
         };
-        Listener::bind(address, token).map(Some)
+        Ok(Some(self.log_answers.iter().fold(Listener::bind(address, token)?, Listener::log_answers)))
     }
 }

@@ -16,6 +16,7 @@ const LEAST_TOKEN_BYTES: usize = 16;
 pub struct Listener {
     pub(super) socket: Arc<TcpListener>,
     pub(super) token: Option<Token>,
+    pub(crate) answers_in: Option<String>,
     address: SocketAddr,
 }
 
@@ -39,7 +40,12 @@ impl Listener {
         );
         let socket = TcpListener::bind(&places[..]).with_context(|| format!("cannot listen on {address}"))?;
         socket.set_nonblocking(true)?;
-        Ok(Self { address: socket.local_addr()?, socket: Arc::new(socket), token })
+        Ok(Self { address: socket.local_addr()?, socket: Arc::new(socket), token, answers_in: None })
+    }
+
+    /// Has every score logged as Parquet, in `SINK/` below this path or URL.
+    pub fn log_answers(self, folder: impl Into<String>) -> Self {
+        Self { answers_in: Some(folder.into()), ..self }
     }
 
     /// With the port that the system chose, if it was asked to.

@@ -5,12 +5,16 @@ mod listener;
 mod operating;
 mod problem;
 mod server;
+mod serving;
+
+use std::sync::Arc;
 
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
+use crate::runtime::serving::Service;
 pub use listener::Listener;
 pub(crate) use problem::Problem;
 pub(crate) use server::start;
@@ -26,8 +30,8 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
-    pub fn new() -> Self {
-        let guarded = Router::new().route("/v1/openapi.json", get(async || json(DESCRIPTION)));
+    pub fn new(service: Arc<Service>) -> Self {
+        let guarded = serving::routes(service).route("/v1/openapi.json", get(async || json(DESCRIPTION)));
         Self { guarded, open: Router::new() }
     }
 }

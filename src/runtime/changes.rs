@@ -34,7 +34,7 @@ pub fn are_emitted(job: &Job, until: Option<Until>) -> Result<bool> {
     }
     for sink in updating().filter(takes_table) {
         let what = format!("the sink `{}` takes an updating result as a final table, so it", sink.name);
-        refuse_endless(sink.node, &what, "write to a keyed sink (upsert-kafka or redis) or to print, ")?;
+        refuse_endless(sink.node, &what, "write to a keyed sink (upsert-kafka, redis or serve) or to print, ")?;
     }
     for sink in updating() {
         let what = format!("in a job that computes a final table, the updating result `{}`", sink.name);

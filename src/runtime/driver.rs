@@ -72,6 +72,8 @@ impl Driver<'_> {
             let reads = reading && !halting && inbox.is_none();
             let busy = to_compute.is_some() || outbox.is_some();
             let (to_write, drain) = (outbox.take(), self.until == Some(Until::Drained));
+            let service = self.executor.service.as_ref();
+            let rows = service.map_or(usize::MAX, |service| service.step_rows(now_ms)).min(self.step_rows);
             let ((written, computed), read) = rayon::join(
                 || {
                     rayon::join(
@@ -79,7 +81,7 @@ impl Driver<'_> {
                         || to_compute.map(|delivery| compute(&mut self.executor, delivery)).transpose(),
                     )
                 },
-                || if reads { read(&mut self.intakes, self.step_rows, now_ms, drain, fresh(now_ms)) } else { Ok(None) },
+                || if reads { read(&mut self.intakes, rows, now_ms, drain, fresh(now_ms)) } else { Ok(None) },
             );
             written?;
             (outbox, inbox) = (computed?, inbox.or(read?));

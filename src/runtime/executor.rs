@@ -14,6 +14,7 @@ use samestream_operators::{Flow, Measures, Operator, Resources, SetAside, WEIGHT
 use super::intake::Delivery;
 use super::meter::Meter;
 use super::rejects::{self, Reject};
+use super::serving::Service;
 use crate::graph::{Job, Node, ORIGIN, SinkPlan, Step};
 
 enum Running {
@@ -35,10 +36,12 @@ pub struct Executor<'a> {
     last_readers: Vec<Option<usize>>,
     /// The last node that needs the delivered rows or their records, whose memory can then serve the rest.
     last_source_reader: usize,
-    source_watermarks: Vec<Time>,
+    pub source_watermarks: Vec<Time>,
     /// For each sink, the columns of its node that it gets.
     results: Vec<(Vec<usize>, SchemaRef)>,
     pub finished: bool,
+    /// Present in a job that listens.
+    pub service: Option<Arc<Service>>,
 }
 
 impl<'a> Executor<'a> {
@@ -46,9 +49,7 @@ impl<'a> Executor<'a> {
         let start = |node: &Node| {
             Ok(Running::Operator(match &node.step {
                 Step::Scan { source, columns } => {
-                    let delivered = &job.sources[*source].columns;
-                    let places = columns.iter().filter_map(|column| delivered.binary_search(column).ok());
-                    return Ok(Running::Scan { source: *source, columns: places.chain([delivered.len()]).collect() });
+                    return Ok(Running::Scan { source: *source, columns: job.sources[*source].places_of(columns) });
                 }
                 Step::Operator(blueprint) => blueprint.start(node.id, resources)?,
             }))
@@ -77,13 +78,17 @@ impl<'a> Executor<'a> {
             last_readers: (0..job.nodes.len()).map(last_reader).collect(),
             source_watermarks: vec![START; job.sources.len()],
             finished: false,
+            service: None,
         })
     }
 
+    /// `None` for a scan.
+    pub fn operator(&self, node: usize) -> Option<&dyn Operator> {
+        if let Running::Operator(operator) = &self.nodes[node] { Some(&**operator) } else { None }
+    }
+
     fn operators(&self) -> impl Iterator<Item = &dyn Operator> {
-        self.nodes
-            .iter()
-            .filter_map(|node| if let Running::Operator(operator) = node { Some(&**operator) } else { None })
+        (0..self.nodes.len()).filter_map(|node| self.operator(node))
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -112,10 +117,13 @@ impl<'a> Executor<'a> {
     /// Returns the rows for each sink, and then those set aside. An empty delivery works off backlog.
     pub fn step(&mut self, delivery: Delivery) -> Result<Vec<Vec<RecordBatch>>> {
         let Delivery { flows: mut delivered, mut provenance, mut rejects, .. } = delivery;
+        let service = self.service.clone();
+        let mut stepping = service.as_deref().map(Service::begin_step);
         self.source_watermarks.iter_mut().zip(&delivered).for_each(|(watermark, flow)| *watermark = flow.watermark);
         let (mut flows, mut rejected_origins) = (Vec::<Flow>::new(), HashSet::new());
         for (index, (running, node)) in self.nodes.iter_mut().zip(&self.job.nodes).enumerate() {
-            let inputs = node.inputs.iter().map(|&input| flows[input].clone()).collect();
+            let inputs: Vec<_> = node.inputs.iter().map(|&input| flows[input].clone()).collect();
+            stepping.iter_mut().for_each(|stepping| stepping.note(index, &inputs));
             node.inputs
                 .iter()
                 .filter(|&&input| self.last_readers[input] == Some(index))
@@ -147,7 +155,10 @@ impl<'a> Executor<'a> {
                 provenance.clear();
             }
         }
-        self.finished = flows.iter().all(|flow| flow.watermark == END);
+        stepping.map_or(Ok(()), |stepping| stepping.end(self))?;
+        // A job that has finished keeps no state.
+        let is_kept = self.service.as_ref().is_some_and(|service| service.outlasts_input);
+        self.finished = !is_kept && flows.iter().all(|flow| flow.watermark == END);
         let results = self.job.sinks.iter().zip(&self.results);
         let results = results.map(|(sink, (columns, schema))| pick(&flows[sink.node].batches, columns, schema));
         results.chain([rejects::batches(&rejects)]).collect()

@@ -25,9 +25,9 @@ use super::journal::Step;
 use super::rejects::{Provenance, Reject};
 use super::watermarks::{Marks, Watermarks};
 use crate::graph::{BadRowLimit, SourcePlan};
-use check::{Checked, check, without};
-pub use check::{record_rows, with_origins};
-pub use lateness::Limit;
+use check::{Checked, without};
+pub use check::{check, record_rows, with_origins};
+pub use lateness::{Limit, time_text};
 
 /// A table's part of a checkpoint.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -23,11 +23,12 @@ use super::lock::Lock;
 use super::outlet::Outlet;
 use super::publisher::Publisher;
 use super::scratch::Scratch;
+use super::serving::Service;
 use super::setup::Setup;
 use super::status::Reporter;
 use super::{Progress, Settings, changes, execute, recovery};
 use crate::graph::{Job, SinkPlan};
-use crate::http::{self, Routes};
+use crate::http::{self, Listener, Routes};
 use crate::monitor::Monitor;
 
 /// Scratch space, emptied at every start, so its name must be one that no user's folder has.
@@ -60,10 +61,15 @@ pub fn run(job: &Job, options: &RunOptions, settings: &Settings) -> Result<Progr
     let work = Scratch::beside(&state, WORK)?;
     let monitor = Monitor::new(job.script.name(), options.interval_ms());
     let reporter = Reporter::start(job, &monitor, settings.host.keeps_house().then(|| state.clone()))?;
-    let routes = || Routes::new().operating(&monitor);
-    let _server = settings.listener.as_ref().map(|listener| http::start(listener, routes())).transpose()?;
+    let serve = |listener: &Listener| {
+        let service = Service::new(job, options.until, listener.answers_in.clone(), settings)?;
+        anyhow::Ok((http::start(listener, Routes::new(service.clone()).operating(&monitor))?, service))
+    };
+    let (_server, service) = settings.listener.as_ref().map(serve).transpose()?.unzip();
     reporter.end(
-        match execute(job, settings, || resume(job, options, settings, (&state, work.path()), changes, &monitor)) {
+        match execute(job, settings, || {
+            resume(job, options, settings, (&state, work.path()), changes, &monitor, service.as_ref())
+        }) {
             Err(error) if error.is::<Interrupted>() => Ok(Progress::default()),
             other => other,
         },
@@ -100,6 +106,7 @@ fn resume(
     (state, work): (&Location, &Path),
     changes: bool,
     monitor: &Arc<Monitor>,
+    service: Option<&Arc<Service>>,
 ) -> Result<Progress> {
     let unusable = || format!("cannot resume from {state}");
     let objects = state.join("checkpoint")?.rooted();
@@ -157,8 +164,15 @@ fn resume(
     }
     let resources = budget.resources(work.join("db"), changes)?;
     let executor = Executor::start(job, &resources)?;
-    let mut driver =
-        Driver { settings, signals, step_rows: budget.step_rows, until: options.until, intakes, executor, outputs };
+    let mut driver = Driver {
+        settings,
+        signals: signals.clone(),
+        step_rows: budget.step_rows,
+        until: options.until,
+        intakes,
+        executor,
+        outputs,
+    };
 
     let journal = Journal::new(state.join(journal::FOLDER)?.rooted());
     let checkpointed = stored.as_ref().map(|stored| stored.commit);
@@ -171,6 +185,7 @@ fn resume(
         monitor.starting("repeating the steps since its checkpoint");
         recovery::catch_up(&mut driver, &mut outlets, &journal, checkpointed, commit)?;
     }
+    service.iter().try_for_each(|service| service.attach(job, &mut driver, &setup, &resources))?;
     if !outlets.is_empty() {
         let journal = is_journalled.then(|| journal.clone());
         driver.outputs.publisher =
@@ -193,5 +208,6 @@ fn resume(
     driver.drive(Some(&mut committer))?;
     committer.take(&mut driver, true)?;
     committer.complete()?;
+    service.iter().for_each(|service| service.linger(&driver));
     Ok(driver.progress())
 }

@@ -25,6 +25,7 @@ mod rejects;
 mod replay;
 mod replay_folder;
 mod scratch;
+pub(crate) mod serving;
 mod setup;
 mod status;
 mod tally;

@@ -66,6 +66,8 @@ pub struct Outputs {
     pub sinks: Vec<Output>,
     pub rejected: Output,
     omits_payloads: bool,
+    /// The logs of scores, which fetch their own rows.
+    pub answers: Vec<Box<dyn Sink>>,
     /// Present if a sink shows results between checkpoints.
     pub publisher: Option<Publisher>,
 }
@@ -73,7 +75,7 @@ pub struct Outputs {
 impl Outputs {
     pub fn new(job: &Job, sinks: Vec<Output>, rejected: Box<dyn Sink>) -> Self {
         let rejected = Output::new(rejects::FOLDER, rejected);
-        Self { sinks, rejected, omits_payloads: job.rejects.omits_payloads, publisher: None }
+        Self { sinks, rejected, omits_payloads: job.rejects.omits_payloads, answers: Vec::new(), publisher: None }
     }
 
     /// Returns what each sink has for the publisher.
@@ -99,6 +101,7 @@ impl Outputs {
     }
 
     pub fn write(&mut self, computed: Option<Computed>) -> Result<()> {
+        self.answers.iter_mut().try_for_each(|log| log.write(Vec::new()))?;
         let Some(Computed { results, step, settled }) = computed else {
             return self.publisher.as_mut().map_or(Ok(()), Publisher::check);
         };
@@ -107,7 +110,8 @@ impl Outputs {
     }
 
     pub fn want_checkpoint(&self, now_ms: i64) -> bool {
-        self.sinks.iter().chain([&self.rejected]).any(|output| output.sink.wants_checkpoint(now_ms))
+        let sinks = self.sinks.iter().chain([&self.rejected]).map(|output| &output.sink);
+        sinks.chain(&self.answers).any(|sink| sink.wants_checkpoint(now_ms))
     }
 
     /// Ends the output that a checkpoint covers.
@@ -115,6 +119,7 @@ impl Outputs {
         let sealed = self.sinks.par_iter_mut().map(|output| output.sink.seal(occasion)).collect::<Result<Vec<_>>>()?;
         // With no rows set aside, there is no need for an empty file.
         let occasion = Occasion { finished: false, ..occasion };
-        Ok(sealed.into_iter().flatten().chain(self.rejected.sink.seal(occasion)?).collect())
+        let logs = self.answers.iter_mut().chain([&mut self.rejected.sink]).map(|log| log.seal(occasion));
+        Ok(sealed.into_iter().chain(logs.collect::<Result<Vec<_>>>()?).flatten().collect())
     }
 }

@@ -79,7 +79,7 @@ impl Setup<'_> {
             SinkKind::Kafka | SinkKind::UpsertKafka | SinkKind::Redis => {
                 (publishing.packer(*kind)?, Some(self.host.connect(*kind, &publishing)?))
             }
-            SinkKind::Blackhole => (Box::new(Blackhole), None),
+            SinkKind::Serve | SinkKind::Blackhole => (Box::new(Blackhole), None),
             SinkKind::Print => (Box::new(Print::default()), None),
         })
     }

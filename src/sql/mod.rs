@@ -39,6 +39,7 @@ pub use functions::Function;
 use lower::Graph;
 pub(crate) use scalar::interval_text;
 use sink::Arrangement;
+pub(crate) use syntax::types::type_name;
 use syntax::{Statement, Tokens};
 use table::Table;
 

@@ -61,7 +61,9 @@ impl Planner {
             key.retain(|_| kind.is_keyed());
             kind.check_columns(options, written, &key)?;
         }
-        let Query { node, columns, weight, time } = self.graph.add_query(plan, &key, &self.catalog.compiler)?;
+        let is_served = matches!(target, Some((SinkKind::Serve, _)));
+        let Query { node, columns, weight, time } =
+            self.graph.add_query(plan, &key, is_served, &self.catalog.compiler)?;
         if let Some((kind, options)) = target.as_ref().filter(|_| weight.is_some()) {
             kind.check_deletes(options)?;
         }

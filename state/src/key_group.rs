@@ -3,6 +3,8 @@
 //! Each key has a state and one time at which it is woken. Stored keys are indexed by that time,
 //! so a key that is never seen again is still woken, and can be deleted.
 
+mod copy;
+
 use anyhow::{Context, Result, ensure};
 use hashbrown::HashTable;
 use serde::Serialize;

@@ -20,7 +20,7 @@ pub use create::create_once;
 pub use key_group::{KEY_GROUPS, KeyGroup, KeyId, KeyState, NEVER, group_of, hash_key, same_key};
 pub use pool::{Pool, Share};
 pub use prefetch::{prefetch, prefetch_all};
-pub use row_log::{Cursor, Pages, RowLog, row_words, rows_in};
+pub use row_log::{Cursor, Pages, RowLog, raw_words, row_words, rows_in};
 pub use store::{Changes, Frozen, Space, Store};
 
 #[cfg(target_endian = "big")]

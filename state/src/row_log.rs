@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -57,7 +58,8 @@ impl Pages<'_> {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+/// A clone shares the full pages.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct RowLog {
     #[serde(with = "raw_words")]
     tail: Vec<u64>,
@@ -67,13 +69,13 @@ pub struct RowLog {
     full: Option<Box<FullPages>>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct FullPages {
     first: u32,
     stored: Range<u32>,
     /// From `first` on. Absent or `None` where a page is on disk alone.
     #[serde(skip)]
-    resident: VecDeque<Option<Box<[u64]>>>,
+    resident: VecDeque<Option<Arc<[u64]>>>,
     #[serde(skip)]
     resident_words: usize,
 }
@@ -226,7 +228,7 @@ impl RowLog {
 }
 
 /// Words as plain bytes: most have their top bit set, which makes varints long and slow.
-mod raw_words {
+pub mod raw_words {
     use serde::{Deserialize, Deserializer, Serializer};
 
     pub fn serialize<S: Serializer>(words: &[u64], serializer: S) -> Result<S::Ok, S::Error> {

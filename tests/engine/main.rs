@@ -16,6 +16,7 @@ mod over;
 mod patterns;
 mod released;
 mod s3;
+mod serving;
 mod simulation;
 mod sinks;
 mod state;

@@ -267,6 +267,11 @@ impl Process {
         self.runs_until(&format!("it prints `{words}`"), || text_of(&printed).contains(words));
     }
 
+    /// Its standard error so far.
+    pub fn log(&self) -> String {
+        text_of(&self.stderr)
+    }
+
     pub fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.child.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());

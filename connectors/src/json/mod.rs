@@ -80,6 +80,12 @@ impl Decoder {
         Ok((object.finish()?, faults))
     }
 
+    /// `schema` has the decoder's columns.
+    pub fn decode_one(&self, schema: &SchemaRef, record: &[u8]) -> Result<(RecordBatch, Faults)> {
+        let (columns, faults) = self.decode([Some(record)].into_iter())?;
+        Ok((batch(schema, columns, 1)?, faults))
+    }
+
     fn absent(&self) -> impl Iterator<Item = (&String, &OnceLock<String>)> {
         let unseen = (0..self.fields.len()).filter(|&column| !self.seen[column].load(Relaxed));
         unseen.map(|column| (self.fields[column].name(), &self.near[column])).filter(|(name, _)| !is_hidden(name))

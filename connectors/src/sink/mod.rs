@@ -71,6 +71,8 @@ pub enum SinkKind {
     Kafka,
     UpsertKafka,
     Redis,
+    /// Its rows are kept by the job itself.
+    Serve,
     Print,
     Blackhole,
 }
@@ -85,6 +87,7 @@ impl SinkKind {
             ("kafka", Self::Kafka),
             ("upsert-kafka", Self::UpsertKafka),
             ("redis", Self::Redis),
+            ("serve", Self::Serve),
             ("print", Self::Print),
             ("blackhole", Self::Blackhole),
         ];
@@ -94,7 +97,7 @@ impl SinkKind {
             Self::Files(_) => (owned(files::OPTIONS), &["path"]),
             Self::Kafka | Self::UpsertKafka => (kafka::option_names(options, kind.is_keyed())?, kafka::REQUIRED),
             Self::Redis => (owned(redis::OPTIONS), &["url"]),
-            Self::Print | Self::Blackhole => (Vec::new(), &[]),
+            Self::Serve | Self::Print | Self::Blackhole => (Vec::new(), &[]),
         };
         let known: Vec<_> = ["connector"].into_iter().chain(own.iter().map(String::as_str)).collect();
         options.allow(&known, &format!("a {} sink", options.required("connector")?))?;
@@ -104,7 +107,7 @@ impl SinkKind {
 
     /// Whether it keeps each key's last row.
     pub fn is_keyed(self) -> bool {
-        matches!(self, Self::UpsertKafka | Self::Redis)
+        matches!(self, Self::UpsertKafka | Self::Redis | Self::Serve)
     }
 
     /// Why `column`, one of `by`, cannot be in its `PARTITIONED BY`, if it cannot.

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{JoinInput, StrictKeys, UNBOUNDED, rounded_up};
-use crate::keyed::{Keyed, KeyedInput, Output, PerKey, Shape, Turn, Wanted};
+use crate::keyed::{Copier, Keyed, KeyedInput, Output, PerKey, Shape, Turn, Wanted};
 use crate::packed::{Layout, Slot, time_of};
+use crate::score::{Reading, Role};
 use crate::time::Time;
 use crate::{Blueprint, Operator, Resources};
 
@@ -45,6 +46,16 @@ impl Blueprint for AsOfJoin {
         let inputs = vec![(self.right.input.clone(), self.right.wanted()), (self.left.clone(), Wanted::default())];
         Keyed::start(id, resources, inputs, shape, logic)
     }
+
+    fn role(&self) -> Result<Role, &'static str> {
+        if self.lag > 0 {
+            return Err("may match a row that is later than the event");
+        }
+        // A tie may be a column that the job orders versions by, and not only one that settles equal rows.
+        let reads = self.right.input.ties.iter().map(|(tie, _)| tie).chain(&self.right.columns).copied().collect();
+        let right = Reading { input: self.right.input.clone(), reads };
+        Ok(Role::Extends(vec![right, Reading { input: self.left.clone(), reads: Vec::new() }]))
+    }
 }
 
 struct Lookup {
@@ -56,7 +67,7 @@ struct Lookup {
     results: Layout,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Latest(SmallVec<[u64; 5]>);
 
 impl KeyState for Latest {
@@ -67,6 +78,8 @@ impl KeyState for Latest {
 
 impl PerKey for Lookup {
     type State = Latest;
+
+    const COPY: Option<Copier<Latest>> = Some(Latest::clone);
 
     fn update(&self, state: &mut Option<Latest>, turn: Turn, out: &mut Output) -> Result<Option<Time>> {
         let (can_match, horizon) = (self.keys.can_match(turn.key), self.horizon.unwrap_or(UNBOUNDED));

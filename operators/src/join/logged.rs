@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::pairing::Pairing;
 use super::untimed::RIGHT_ENDED;
 use super::{Kind, Span, UNBOUNDED, rounded_up};
-use crate::keyed::{Output, PerKey, Turn};
+use crate::keyed::{Copier, Output, PerKey, Turn};
 use crate::packed::time_of;
 use crate::time::{END, Time};
 
@@ -35,7 +35,7 @@ struct Places {
     judged_from: Cursor,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Sides {
     logs: [RowLog; 2],
     places: [Places; 2],
@@ -210,6 +210,8 @@ impl Logged {
 
 impl PerKey for Logged {
     type State = Sides;
+
+    const COPY: Option<Copier<Sides>> = Some(Sides::clone);
 
     fn update(&self, state: &mut Option<Sides>, turn: Turn, out: &mut Output) -> Result<Option<Time>> {
         if !self.pairing.keys.can_match(turn.key) {

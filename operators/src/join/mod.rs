@@ -15,6 +15,7 @@ use arrow::datatypes::SchemaRef;
 use crate::calc::Expression;
 use crate::keyed::{Keyed, KeyedInput, Shape, Wanted};
 use crate::packed::Slot;
+use crate::score::Role;
 use crate::time::Time;
 use crate::{Blueprint, Operator, Resources};
 pub use as_of::AsOfJoin;
@@ -141,6 +142,15 @@ impl Blueprint for Join {
         };
         let keyed = Keyed::start(id, resources, inputs, shape, logic)?;
         Ok(if self.span.is_some() { keyed } else { Box::new(untimed::Untimed::new(keyed)) })
+    }
+
+    fn role(&self) -> Result<Role, &'static str> {
+        if self.span.is_some() || self.updating || self.kind == Kind::Full {
+            return Err("is no backward as-of, temporal or reference join, so later rows could change its results");
+        }
+        let JoinInput { input, columns, .. } = &self.sides[0];
+        let tested = columns.iter().filter(|_| self.condition.is_some());
+        Ok(Role::Joins { columns: columns.clone(), reads: tested.chain(&input.keys).copied().collect() })
     }
 }
 

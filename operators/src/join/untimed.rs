@@ -5,6 +5,7 @@
 
 use anyhow::Result;
 
+use crate::score::Inspect;
 use crate::time::{END, START, Time};
 use crate::{Flow, Measures, Operator, SetAside};
 
@@ -44,6 +45,10 @@ impl Operator for Untimed {
 
     fn measure(&mut self, fade: bool) -> Result<Option<Measures>> {
         self.keyed.measure(fade)
+    }
+
+    fn inspect(&self) -> Option<&dyn Inspect> {
+        self.keyed.inspect()
     }
 
     fn save(&mut self) -> Result<()> {

@@ -109,6 +109,12 @@ impl TimeBuffer {
         self.bytes
     }
 
+    /// The rows, which go on waiting.
+    pub fn batches(&self) -> impl Iterator<Item = Result<RecordBatch>> {
+        let chunks = self.chunks.iter();
+        chunks.map(|(&(min, number), chunk)| chunk.batch.clone().map_or_else(|| self.read_block(number, min), Ok))
+    }
+
     pub fn push(&mut self, batches: Vec<RecordBatch>) {
         let filled = batches.into_par_iter().filter(|batch| batch.num_rows() > 0);
         for chunk in filled.map(|batch| Chunk::new(batch, self.time, false)).collect::<Vec<_>>() {

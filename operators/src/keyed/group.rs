@@ -116,7 +116,8 @@ impl<L: PerKey> Step<'_, L> {
                 Ok((parcel.ties(side)?.row(row as usize), arrival))
             });
             let mut keyed = keyed.collect::<Result<Vec<_>>>()?;
-            keyed.sort_unstable_by_key(|(key, _)| *key);
+            // Stable too, so that a scored event stays behind the rows that it is equal to.
+            keyed.sort_by_key(|(key, _)| *key);
             tied.iter_mut().zip(keyed).for_each(|(place, (_, arrival))| *place = arrival);
         }
         Ok(())

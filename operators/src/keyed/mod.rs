@@ -9,15 +9,20 @@ mod exchange;
 mod group;
 mod load;
 mod output;
+mod sandbox;
+
+use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, SchemaRef};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use samestream_state::{KEY_GROUPS, KeyGroup, KeyState, Pages, hash_key};
 
 use crate::packed::{Layout, Packed, Packer};
+use crate::score::Inspect;
 use crate::time::{END, START, Time};
 use crate::{Flow, Operator, Resources, SetAside};
 pub(crate) use buffer::TimeBuffer;
@@ -26,6 +31,7 @@ pub(crate) use group::Arrival;
 use load::Load;
 pub use load::Measures;
 pub(crate) use output::{Output, Shape};
+pub(crate) use sandbox::Replica;
 
 /// Below this many rows, waking other threads costs more than it saves.
 const PARALLEL_ROWS: usize = 512;
@@ -59,7 +65,7 @@ impl KeyedInput {
 }
 
 /// The columns of an input that an operator wants in its packed rows.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Wanted {
     columns: Vec<(usize, DataType)>,
 }
@@ -93,8 +99,13 @@ pub(crate) struct Turn<'a> {
     pub pages: Pages<'a>,
 }
 
+pub(crate) type Copier<S> = fn(&S) -> S;
+
 pub(crate) trait PerKey: Send + Sync + 'static {
     type State: KeyState;
+
+    /// How to copy a key's state, if scores or lookups read it.
+    const COPY: Option<Copier<Self::State>> = None;
 
     /// Returns the watermark at which to wake the key, or `None` to delete it. One that has been
     /// reached asks for another turn before the watermark moves on.
@@ -115,11 +126,12 @@ struct Side {
 }
 
 pub(crate) struct Keyed<L: PerKey> {
-    logic: L,
+    logic: Arc<L>,
     shape: Shape,
     /// Rows of an earlier side come first within an instant.
     sides: Vec<Side>,
-    groups: Vec<KeyGroup<L::State>>,
+    /// Shared with a [`Replica`], if there is one.
+    groups: Vec<Arc<Mutex<KeyGroup<L::State>>>>,
     load: Load,
     step_rows: usize,
     /// How many rows to release in a step. It adapts, since a row may give many results.
@@ -147,9 +159,9 @@ impl<L: PerKey> Keyed<L> {
         };
         let group = |group| KeyGroup::new(resources.store.space(id, group as u8), resources.keys.join());
         Ok(Box::new(Self {
-            logic,
+            logic: Arc::new(logic),
             sides: (0..).zip(inputs).map(side).collect::<Result<_>>()?,
-            groups: (0..KEY_GROUPS).map(group).collect(),
+            groups: (0..KEY_GROUPS).map(group).map(Mutex::new).map(Arc::new).collect(),
             load: Load::default(),
             step_rows: resources.step_rows,
             release_rows: resources.step_rows.div_ceil(if shape.answers_rows() { 1 } else { 64 }),
@@ -193,26 +205,26 @@ impl<L: PerKey> Keyed<L> {
         // Waking only frees state where results are answers to rows, so the end can skip it.
         let wakes = self.released < END || !self.shape.answers_rows();
         let step = group::Step {
-            logic: &self.logic,
+            logic: &*self.logic,
             sides: &self.sides,
             parcels,
             watermark: self.released,
             wake_limit: if wakes { (self.release_rows / 32).max(16) } else { 0 },
         };
         let answers_rows = self.shape.answers_rows();
-        let run = |(index, group)| {
-            let mut out = step.run(index, group)?;
+        let run = |(index, group): (usize, &Arc<Mutex<_>>)| {
+            let mut out = step.run(index, &mut group.lock())?;
             if answers_rows {
                 out.order_answers();
             }
             Ok(out)
         };
         let outputs = if parcels.iter().map(Parcel::rows).sum::<usize>() < PARALLEL_ROWS && !self.keys_remain {
-            self.groups.iter_mut().enumerate().map(run).collect()
+            self.groups.iter().enumerate().map(run).collect()
         } else {
-            self.groups.par_iter_mut().with_max_len(1).enumerate().map(run).collect()
+            self.groups.par_iter().with_max_len(1).enumerate().map(run).collect()
         };
-        self.keys_remain = wakes && self.groups.iter().any(|group| group.may_be_due(self.released));
+        self.keys_remain = wakes && self.groups.iter().any(|group| group.lock().may_be_due(self.released));
         outputs
     }
 }
@@ -231,7 +243,7 @@ impl<L: PerKey> Operator for Keyed<L> {
         let batches = self.shape.assemble(parcels, &outputs, set_aside)?;
         self.buffers().try_for_each(TimeBuffer::settle)?;
         outputs.iter().enumerate().for_each(|(group, out)| self.load.add(group, out.rows_in, &out.work));
-        self.load.hold(self.waiting_bytes(), self.groups.iter().map(KeyGroup::bytes).sum::<usize>());
+        self.load.hold(self.waiting_bytes(), self.groups.iter().map(|group| group.lock().bytes()).sum::<usize>());
         if !self.keys_remain {
             self.watermark = match self.released {
                 START | END => self.released,
@@ -256,12 +268,16 @@ impl<L: PerKey> Operator for Keyed<L> {
     }
 
     fn measure(&mut self, fade: bool) -> Result<Option<Measures>> {
-        let keys = self.groups.iter().map(KeyGroup::keys).sum();
+        let keys = self.groups.iter().map(|group| group.lock().keys()).sum();
         self.load.measure(&self.sides[0].key_layout, keys, fade).map(Some)
+    }
+
+    fn inspect(&self) -> Option<&dyn Inspect> {
+        Some(self)
     }
 
     fn save(&mut self) -> Result<()> {
         self.buffers().try_for_each(TimeBuffer::save)?;
-        self.groups.par_iter_mut().try_for_each(KeyGroup::save)
+        self.groups.par_iter().try_for_each(|group| group.lock().save())
     }
 }

@@ -100,6 +100,7 @@ impl Output {
 }
 
 /// What an operator's results look like.
+#[derive(Clone)]
 pub(crate) struct Shape {
     schema: SchemaRef,
     /// The side whose batches get the results as further columns, if the results are answers.
@@ -163,7 +164,12 @@ impl Shape {
         Ok(batches)
     }
 
-    fn answer(&self, number: usize, parcel: &Parcel, outputs: &[Output]) -> Result<(RecordBatch, Vec<SetAside>)> {
+    pub(super) fn answer(
+        &self,
+        number: usize,
+        parcel: &Parcel,
+        outputs: &[Output],
+    ) -> Result<(RecordBatch, Vec<SetAside>)> {
         let mut rows: Vec<&[u64]> = vec![&[]; parcel.rows()];
         let own = outputs.iter().map(|out| out.answers_to(number));
         for (group, (answers, next)) in own.chain([&[][..]]).tuple_windows().enumerate() {
@@ -176,7 +182,11 @@ impl Shape {
         self.build(parcel.batch.columns().to_vec(), &mut rows)
     }
 
-    fn build(&self, mut columns: Vec<ArrayRef>, rows: &mut [&[u64]]) -> Result<(RecordBatch, Vec<SetAside>)> {
+    pub(super) fn build(
+        &self,
+        mut columns: Vec<ArrayRef>,
+        rows: &mut [&[u64]],
+    ) -> Result<(RecordBatch, Vec<SetAside>)> {
         for part in &self.parts {
             columns.extend(unpack(part, part.columns(), rows)?);
             rows.iter_mut().for_each(|row| *row = &row[row_words(row)..]);

@@ -63,7 +63,7 @@ impl Edge {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct History {
     pub log: RowLog,
     /// How many have been answered, and so the number of the current one.

@@ -14,6 +14,7 @@ use arrow::datatypes::SchemaRef;
 
 use crate::aggregate::{Call, Function, Removal};
 use crate::keyed::KeyedInput;
+use crate::score::{Reading, Role};
 use crate::{Blueprint, Operator, Resources};
 
 /// The end of a frame that reaches to its key's last row.
@@ -105,5 +106,13 @@ impl Blueprint for Over {
             }
             Pace::InTime { ttl } => waiting::start(self, ttl, id, resources),
         }
+    }
+
+    fn role(&self) -> Result<Role, &'static str> {
+        if self.pace == Pace::Whole || self.calls.iter().any(|(_, frame)| frame.end < 0) {
+            return Err("has a frame that later rows may enter");
+        }
+        let reads = self.calls.iter().flat_map(|(call, _)| &call.arguments).chain(&self.peers).copied().collect();
+        Ok(Role::Extends(vec![Reading { input: self.input.clone(), reads }]))
     }
 }

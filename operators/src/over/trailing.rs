@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use super::Over;
 use super::frames::{Frames, History, Place};
-use crate::keyed::{Keyed, Output, PerKey, Shape, Turn, Wanted};
+use crate::keyed::{Copier, Keyed, Output, PerKey, Shape, Turn, Wanted};
 use crate::time::Time;
 use crate::{Operator, Resources};
 
@@ -20,6 +20,8 @@ struct Trailing(Frames);
 
 impl PerKey for Trailing {
     type State = History;
+
+    const COPY: Option<Copier<History>> = Some(History::clone);
 
     fn update(&self, state: &mut Option<History>, turn: Turn, out: &mut Output) -> Result<Option<Time>> {
         let (frames, history) = (&self.0, state.get_or_insert_with(|| self.0.empty()));

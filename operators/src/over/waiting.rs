@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::frames::{Frames, History, Place};
 use super::{LAST_ROW, Over, Unit};
-use crate::keyed::{Keyed, Output, PerKey, Shape, Turn, Wanted};
+use crate::keyed::{Copier, Keyed, Output, PerKey, Shape, Turn, Wanted};
 use crate::packed::time_of;
 use crate::time::{END, START, Time};
 use crate::{Operator, Resources};
@@ -40,7 +40,7 @@ struct Waiting {
     longest_wait: Option<i64>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Queue {
     history: History,
     /// The first row that has not been answered, and the numbers of its peers if they are known.
@@ -97,6 +97,8 @@ impl Waiting {
 
 impl PerKey for Waiting {
     type State = Queue;
+
+    const COPY: Option<Copier<Queue>> = Some(Queue::clone);
 
     fn update(&self, state: &mut Option<Queue>, turn: Turn, out: &mut Output) -> Result<Option<Time>> {
         let empty =

@@ -18,7 +18,7 @@ pub enum Limit {
     CaughtUp,
 }
 
-fn time_text(time: Time) -> String {
+pub fn time_text(time: Time) -> String {
     chrono::DateTime::from_timestamp_micros(time).map_or_else(|| time.to_string(), |time| time.to_string())
 }
 

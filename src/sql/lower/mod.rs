@@ -13,6 +13,7 @@ mod pattern;
 mod prune;
 mod rank;
 mod reach;
+mod served;
 mod union;
 mod unnest;
 mod updating;
@@ -62,12 +63,20 @@ pub struct Query {
 }
 
 impl Graph {
-    pub fn add_query(&mut self, plan: &LogicalPlan, key: &[usize], compiler: &Compiler) -> Result<Query> {
+    /// `is_served` says that the job itself keeps the row of each `key`.
+    pub fn add_query(
+        &mut self,
+        plan: &LogicalPlan,
+        key: &[usize],
+        is_served: bool,
+        compiler: &Compiler,
+    ) -> Result<Query> {
         let plan = &super::joins::normalize(plan, compiler)?;
         let needs = Needs { columns: (0..plan.schema().fields().len()).collect(), time: false, ties: false };
         let (known_facts, cuts, fused) = Default::default();
         let mut lowering = Lowering { graph: self, compiler, visits: 0, pushed: None, known_facts, cuts, fused };
-        let Stream { node, columns, weight, .. } = lowering.lower_for_key(plan, &needs, key)?;
+        let lower = if is_served { Lowering::lower_served } else { Lowering::lower_for_key };
+        let Stream { node, columns, weight, .. } = lower(&mut lowering, plan, &needs, key)?;
         Ok(Query { node, columns: columns.into_iter().flatten().collect(), weight, time: lowering.result_time(plan)? })
     }
 
