@@ -164,11 +164,12 @@ impl Rule {
                     Cell::Bytes(bytes) => sum.add_times(decimal_of(bytes), 0, times),
                 }
             }
-            (Accumulator::Best(best), Some(cell)) => {
-                if best.as_ref().is_none_or(|best| cell.cmp(&best.cell()) == self.better()) {
-                    *best = Some(cell.into());
+            (Accumulator::Best(Some(best)), Some(cell)) => {
+                if cell.cmp(&best.cell()) == self.better() {
+                    best.set(cell);
                 }
             }
+            (Accumulator::Best(none), Some(cell)) => *none = Some(cell.into()),
             (Accumulator::SlidingBest(queue), Some(cell)) if times > 0 => queue.push(cell, self.better()),
             (Accumulator::SlidingBest(queue), Some(cell)) => queue.remove(cell),
             (Accumulator::SortedBest(sorted), Some(cell)) => sorted.add(cell, times),

@@ -82,7 +82,7 @@ impl ExactSum {
     #[cold]
     pub fn add_wide(&mut self, value: &Dyadic) {
         let wide = self.wide.get_or_insert_default();
-        wide.finite = wide.finite.plus(value);
+        wide.finite = &wide.finite + value;
     }
 
     /// `sign` is 1 or -1.
@@ -99,7 +99,7 @@ impl ExactSum {
     pub fn finite(&mut self) -> Dyadic {
         let narrow = Dyadic::new(self.mantissa.into(), self.exponent);
         let Some(wide) = &mut self.wide else { return narrow };
-        let sum = wide.finite.plus(&narrow).reduced();
+        let sum = (&wide.finite + &narrow).reduced();
         (self.mantissa, self.exponent, wide.finite) = match sum.mantissa.to_i128() {
             Some(mantissa) => (mantissa, sum.exponent, Dyadic::default()),
             None => (0, 0, sum.clone()),
@@ -108,6 +108,12 @@ impl ExactSum {
             self.wide = None;
         }
         sum
+    }
+
+    /// Its integer and exponent, while those hold all of it.
+    #[inline]
+    pub fn narrow(&self) -> Option<(i128, i32)> {
+        self.wide.is_none().then_some((self.mantissa, self.exponent))
     }
 
     /// NaN or an infinity, if the sum holds any.

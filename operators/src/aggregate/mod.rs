@@ -6,6 +6,7 @@
 mod accumulator;
 mod counts;
 mod dyadic;
+mod exact;
 mod exact_sum;
 mod extreme;
 mod function;

@@ -1,10 +1,10 @@
 //! Variance, covariance and correlation, from exact sums of values, squares and products.
 
 use num_bigint::BigInt;
-use num_traits::{Signed, Zero};
 use serde::{Deserialize, Serialize};
 
 use super::dyadic::Dyadic;
+use super::exact::{Exact, Short};
 use super::exact_sum::ExactSum;
 use super::function::{Of, Statistic};
 
@@ -13,6 +13,7 @@ const XY: usize = 1;
 const Y: usize = 2;
 const XX: usize = 3;
 const YY: usize = 4;
+const I128_DIGITS: u32 = i128::MAX.ilog10();
 
 /// A variance is the covariance of a value with itself.
 #[derive(Clone, Serialize, Deserialize)]
@@ -63,19 +64,17 @@ impl Moments {
         halves.for_each(|(half, part)| half.merge(part, sign));
     }
 
-    fn sum(&mut self, which: usize) -> Dyadic {
+    fn sum<E: Exact>(&mut self, which: usize) -> Option<E> {
         let [low, high] = &mut self.sums[which];
-        low.finite().plus(&high.finite())
+        E::of(low)?.plus(&E::of(high)?)
     }
 
     /// The covariance of the population, times the square of its size.
-    fn spread(&mut self, product: usize, left: usize, right: usize) -> Dyadic {
-        let mut products = self.sum(product);
-        products.mantissa *= self.rows;
-        let first = self.sum(left);
-        let mut sums = if left == right { first.times(&first) } else { first.times(&self.sum(right)) };
-        sums.mantissa = -sums.mantissa;
-        products.plus(&sums)
+    fn spread<E: Exact>(&mut self, product: usize, left: usize, right: usize) -> Option<E> {
+        let products = self.sum::<E>(product)?.times(&E::integer(self.rows.into()))?;
+        let first = self.sum::<E>(left)?;
+        let sums = if left == right { first.times(&first) } else { first.times(&self.sum(right)?) };
+        products.plus(&sums?.times(&E::integer(-1))?)
     }
 
     /// `places` is the sum of the two values' decimal scales.
@@ -89,18 +88,28 @@ impl Moments {
         if freedom <= 0 || self.not_finite != 0 {
             return (freedom > 0).then_some(f64::NAN);
         }
-        let mut spread = self.spread(XY, X, if self.sums.len() > Y { Y } else { X });
+        let short = self.compute::<Short>(statistic, freedom, places);
+        short.or_else(|| self.compute::<Dyadic>(statistic, freedom, places)).flatten()
+    }
+
+    /// `None` if the numbers do not fit, and `Some(None)` for NULL.
+    fn compute<E: Exact>(&mut self, statistic: Statistic, freedom: i64, places: i32) -> Option<Option<f64>> {
+        let mut spread = self.spread::<E>(XY, X, if self.sums.len() > Y { Y } else { X })?;
         if statistic == Statistic::Correlation {
-            let spreads = self.spread(XX, X, X).times(&self.spread(YY, Y, Y));
-            let size = (!spreads.mantissa.is_zero()).then(|| spread.times(&spread).root_over(&spreads))?;
-            return Some(if spread.mantissa.is_negative() { -size } else { size });
+            let spreads = self.spread::<E>(XX, X, X)?.times(&self.spread(YY, Y, Y)?)?;
+            if spreads.is_zero() {
+                return Some(None);
+            }
+            let size = spread.times(&spread)?.root_over(&spreads)?;
+            return Some(Some(if spread.is_negative() { -size } else { size }));
         }
-        let mut divisor = Dyadic::new((i128::from(self.rows) * i128::from(freedom)).into(), 0);
-        if places != 0 {
-            let scaled = if places > 0 { &mut divisor } else { &mut spread };
-            scaled.mantissa *= BigInt::from(10).pow(places.unsigned_abs());
+        let mut divisor = E::integer(i128::from(self.rows) * i128::from(freedom));
+        let scaled = if places > 0 { &mut divisor } else { &mut spread };
+        for left in (1..=places.unsigned_abs()).rev().step_by(I128_DIGITS as usize) {
+            *scaled = scaled.times(&E::integer(10i128.pow(left.min(I128_DIGITS))))?;
         }
-        Some(if let Statistic::Deviation(_) = statistic { spread.root_over(&divisor) } else { spread.over(&divisor) })
+        let is_root = matches!(statistic, Statistic::Deviation(_));
+        Some(Some(if is_root { spread.root_over(&divisor)? } else { spread.over(&divisor)? }))
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -3,6 +3,7 @@
 use num_bigint::BigInt;
 
 use super::dyadic::Dyadic;
+use super::exact::Exact;
 use super::function::Rank;
 use super::number::{Number, decimal_quotient};
 use super::sorted::Sorted;
@@ -50,11 +51,11 @@ pub fn continuous(sorted: &mut Sorted, rank: Rank, number: Number) -> Option<Val
     let Some((near_part, far_part)) = weighted(near, Rank::WHOLE - beyond).zip(weighted(far, beyond)) else {
         return float(number.float(near) + number.float(far));
     };
-    let sum = near_part.plus(&far_part);
+    let sum = &near_part + &far_part;
     match number {
         Number::Decimal(scale) => {
             Some(Cell::Bytes(&decimal_bytes(decimal_quotient(sum.mantissa, scale, Rank::WHOLE as i64)?)).into())
         }
-        _ => float(sum.over(&Dyadic::new(Rank::WHOLE.into(), 0))),
+        _ => float(sum.over(&Dyadic::integer(Rank::WHOLE.into()))?),
     }
 }

@@ -79,6 +79,15 @@ impl Value {
         }
     }
 
+    /// Keeps its allocation if that fits.
+    #[inline]
+    pub fn set(&mut self, cell: Cell) {
+        match (self, cell) {
+            (Value::Long(long), Cell::Bytes(bytes)) if long.0.len() == bytes.len() => long.0.copy_from_slice(bytes),
+            (value, _) => *value = cell.into(),
+        }
+    }
+
     /// Zero for bytes.
     #[inline]
     pub fn word(&self) -> u64 {

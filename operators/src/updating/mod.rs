@@ -64,6 +64,12 @@ trait Summary: Send + Sync + 'static {
     /// Takes the row back if `times` is negative.
     fn add(&self, state: &mut Self::State, row: &[u64], times: i64);
 
+    /// Adds rows that are never taken back.
+    #[inline]
+    fn add_all(&self, state: &mut Self::State, rows: &[Arrival]) {
+        rows.iter().for_each(|arrival| self.add(state, arrival.row, 1));
+    }
+
     /// Emits the key's present results, each starting with `head`.
     fn write(&self, state: &mut Self::State, head: &[u64], key: &[u64], out: &mut Output);
 
@@ -172,7 +178,7 @@ impl<S: Summary> Emitter<S> {
         held.newest = held.newest.max(rows[rows.len() - 1].time);
         let Some(weight) = self.weight else {
             held.rows += rows.len() as i64;
-            return rows.iter().for_each(|arrival| self.summary.add(&mut held.summary, arrival.row, 1));
+            return self.summary.add_all(&mut held.summary, rows);
         };
         // Additions first, since a row may be taken back in the step that brings it.
         for sign in [1, -1] {

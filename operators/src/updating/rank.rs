@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Summary, Updating};
-use crate::keyed::Output;
+use crate::keyed::{Arrival, Output};
 use crate::packed::{Cell, Layout, Slot, int_word};
 use crate::{Blueprint, Operator, Resources};
 
@@ -207,6 +207,21 @@ impl Summary for Ranking {
                 }
             }
         }
+    }
+
+    /// Most rows are shown to be past the limit by their first number alone, among those that come with them.
+    fn add_all(&self, state: &mut Sorted, rows: &[Arrival]) {
+        let (numbering, limit) = (self.limit.0, self.limit.1 as usize);
+        let may_sift = self.drops_rows && numbering != Numbering::DenseRank && (1..rows.len()).contains(&limit);
+        let Some(&(slot, options)) = self.order.first().filter(|(slot, _)| may_sift && slot.is_word()) else {
+            return rows.iter().for_each(|arrival| self.add(state, arrival.row, 1));
+        };
+        let first = |arrival: &Arrival| {
+            let word = slot.word(arrival.row);
+            (slot.is_valid(arrival.row) == options.nulls_first, if options.descending { !word } else { word })
+        };
+        let last_kept = *rows.iter().map(first).collect::<SmallVec<[_; 32]>>().select_nth_unstable(limit - 1).1;
+        rows.iter().filter(|arrival| first(arrival) <= last_kept).for_each(|arrival| self.add(state, arrival.row, 1));
     }
 
     fn write(&self, state: &mut Sorted, head: &[u64], _: &[u64], out: &mut Output) {

@@ -29,10 +29,11 @@ static URL: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 fn pieces<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
-    if separator.is_empty() {
-        Either::Left(text.split_inclusive(|_| true))
-    } else {
-        Either::Right(text.split(separator))
+    match separator.chars().at_most_one() {
+        Ok(None) => Either::Left(text.split_inclusive(|_| true)),
+        // A search for text has to be set up, which takes longer than most searches.
+        Ok(Some(letter)) => Either::Right(Either::Left(text.split(letter))),
+        Err(_) => Either::Right(Either::Right(text.split(separator))),
     }
 }
 
