@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use itertools::Itertools;
 use samestream_connectors::options::{Options, Variables};
 use samestream_connectors::sink::SinkKind;
 use samestream_connectors::source::{Request, SourceKind};
@@ -39,18 +40,25 @@ impl Job {
         Location::parse(&path.as_ref().to_string_lossy(), &self.variables)
     }
 
-    /// The places of the tables that feed a node.
-    pub(crate) fn sources_of(&self, node: usize) -> Vec<usize> {
-        let (mut feeds, mut sources) = (vec![false; node + 1], Vec::new());
-        feeds[node] = true;
-        for (index, node) in self.nodes[..=node].iter().enumerate().rev() {
-            match node.step {
-                _ if !feeds[index] => {}
-                Step::Scan { source, .. } if !sources.contains(&source) => sources.push(source),
-                _ => node.inputs.iter().for_each(|&input| feeds[input] = true),
+    /// For each node, whether it is one of these or feeds one.
+    pub(crate) fn feeding(&self, nodes: impl IntoIterator<Item = usize>) -> Vec<bool> {
+        let mut feeds = vec![false; self.nodes.len()];
+        nodes.into_iter().for_each(|node| feeds[node] = true);
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            if feeds[index] {
+                node.inputs.iter().for_each(|&input| feeds[input] = true);
             }
         }
-        sources
+        feeds
+    }
+
+    /// The places of the tables that feed a node.
+    pub(crate) fn sources_of(&self, node: usize) -> Vec<usize> {
+        let source = |(node, feeds): (&Node, bool)| match node.step {
+            Step::Scan { source, .. } if feeds => Some(source),
+            _ => None,
+        };
+        self.nodes.iter().zip(self.feeding([node])).rev().filter_map(source).unique().collect()
     }
 
     /// Whether its only result is a closing `SELECT`.
@@ -77,6 +85,17 @@ pub(crate) struct SourcePlan {
     /// A hash of the event time's definition, if the table has a watermark.
     pub event_time: Option<String>,
     pub archive: Option<ArchivePlan>,
+    /// Present if the table has a watermark.
+    pub dating: Option<Arc<Dating>>,
+}
+
+/// Readings of a table that tell its rows' event times, which the job itself may not use.
+pub(crate) struct Dating {
+    pub alone: SourcePlan,
+    /// With the columns that the job uses.
+    pub with_used: SourcePlan,
+    /// That of `with_used`.
+    pub timing: Timing,
 }
 
 impl SourcePlan {
@@ -113,8 +132,6 @@ pub(crate) struct RejectPolicy {
 pub(crate) struct ArchivePlan {
     /// For every declared column. Those that the job does not read are spare.
     pub request: Request,
-    /// A reading of the event time alone, if the table has a watermark.
-    pub timed: Option<Box<SourcePlan>>,
 }
 
 impl ArchivePlan {

@@ -13,8 +13,9 @@ pub use graph::Job;
 pub use http::Listener;
 pub use monitor::Status;
 pub use runtime::{
-    Clock, Host, Observer, Progress, ReplayOptions, RunOptions, Scheduler, Settings, SinkVerdict, TableCounts, Until,
-    UsageError, Verdict, VerifyOptions, analyze, replay, run, status, verify,
+    Backfill, Clock, Host, Observer, Progress, ReplayOptions, RunOptions, Scheduler, Settings, SinkVerdict,
+    TableCounts, Until, UsageError, Verdict, VerifyOptions, analyze, explain_state, replay, run, run_with, status,
+    verify,
 };
 pub use samestream_connectors::files::Format;
 pub use samestream_connectors::infer::infer;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, SchemaRef, TimeUnit};
 use itertools::Itertools;
@@ -31,6 +31,16 @@ pub trait Source: Send {
     /// What to do once a checkpoint holds the present position.
     fn acknowledgement(&self) -> Option<Acknowledgement> {
         None
+    }
+
+    /// Its position with some partitions set back to these offsets, in a log that has offsets.
+    fn rewound(&self, _offsets: &[(usize, i64)]) -> Result<Option<serde_json::Value>> {
+        Ok(None)
+    }
+
+    /// Makes a source that has just been opened end where a checkpoint's stood.
+    fn end_at(&mut self, _position: &serde_json::Value) -> Result<()> {
+        bail!("it cannot be read again up to where the job stands")
     }
 }
 
@@ -72,6 +82,8 @@ pub struct Chunk {
 pub enum Fault {
     Unreadable(String),
     Tombstone,
+    /// A backfill has the row from its other side, so this one is as if it had not been read.
+    Skipped,
     /// The row stands, but these spare columns would not decode, so their values mean nothing.
     Undecoded(Vec<String>),
     /// An archive says that the live job set the row aside as late, and why.

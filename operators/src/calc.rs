@@ -90,6 +90,10 @@ impl Blueprint for Calc {
     fn role(&self) -> Result<Role, &'static str> {
         Ok(Role::Computes(self.clone()))
     }
+
+    fn keeps_state(&self) -> bool {
+        false
+    }
 }
 
 impl Operator for Calc {

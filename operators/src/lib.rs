@@ -71,6 +71,11 @@ pub trait Blueprint: Send + Sync {
     fn role(&self) -> Result<Role, &'static str> {
         Err("does not give each event a row of its own: only OVER, and as-of, temporal and reference joins do")
     }
+
+    /// Whether its results depend on the rows of earlier steps.
+    fn keeps_state(&self) -> bool {
+        true
+    }
 }
 
 pub trait Operator: Send {

@@ -18,6 +18,10 @@ impl Blueprint for Union {
     fn start(&self, _: u64, _: &Resources) -> Result<Box<dyn Operator>> {
         Ok(Box::new(self.clone()))
     }
+
+    fn keeps_state(&self) -> bool {
+        false
+    }
 }
 
 impl Operator for Union {
@@ -37,6 +41,10 @@ pub struct Constant(pub Vec<RecordBatch>);
 impl Blueprint for Constant {
     fn start(&self, _: u64, _: &Resources) -> Result<Box<dyn Operator>> {
         Ok(Box::new(self.clone()))
+    }
+
+    fn keeps_state(&self) -> bool {
+        false
     }
 }
 

@@ -52,6 +52,10 @@ impl Blueprint for Unnest {
     fn start(&self, _: u64, _: &Resources) -> Result<Box<dyn Operator>> {
         Ok(Box::new(self.clone()))
     }
+
+    fn keeps_state(&self) -> bool {
+        false
+    }
 }
 
 impl Operator for Unnest {

@@ -57,6 +57,15 @@ pub enum Command {
         /// How often to checkpoint
         #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = humantime::parse_duration)]
         checkpoint_interval: Duration,
+        /// Take a table's earlier rows from this file, folder or glob, for a new job or an edited one
+        #[arg(long, value_name = "TABLE=PATH", value_parser = pair::<PathBuf>)]
+        backfill: Vec<(String, PathBuf)>,
+        /// The event time from which rows come from the live source [default: the latest that is safe]
+        #[arg(long, value_name = "TIME", requires = "backfill")]
+        cutover: Option<String>,
+        /// Take --cutover though rows seem to be missing on either side of it
+        #[arg(long, requires = "cutover")]
+        allow_gap: bool,
         #[command(flatten)]
         listen: super::listen::Listen,
     },
@@ -113,6 +122,9 @@ pub enum Command {
         /// For --analyze, read a table from this file, folder or glob
         #[arg(long, value_name = "TABLE=PATH", value_parser = pair::<PathBuf>, requires = "analyze")]
         input: Vec<(String, PathBuf)>,
+        /// Also show what a run would keep, rebuild and drop of this state
+        #[arg(long, value_name = "DIR|URL")]
+        state: Option<PathBuf>,
     },
     /// Say what holds a job's results back and what to do about it, while it runs or after
     #[command(after_help = examples::STATUS)]

@@ -12,6 +12,7 @@ pub const RUN: &str = "\
 Examples:
   samestream run risk.sql --var KAFKA=localhost:9092
   samestream run risk.sql --state s3://lake/state/risk --listen --log-format json
+  samestream run risk.sql --backfill payments=s3://lake/payments
   samestream run risk.sql --until caught-up";
 
 pub const REPLAY: &str = "\
@@ -28,6 +29,7 @@ Examples:
 pub const EXPLAIN: &str = "\
 Examples:
   samestream explain risk.sql
+  samestream explain risk.sql --state risk.state
   samestream explain risk.sql --analyze --input payments=lake/";
 
 pub const STATUS: &str = "\

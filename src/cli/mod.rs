@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use samestream::{Job, ReplayOptions, RunOptions, Settings, SqlError, UsageError, Variables, VerifyOptions};
+use samestream::{Backfill, Job, ReplayOptions, RunOptions, Settings, SqlError, UsageError, Variables, VerifyOptions};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use arguments::{Arguments, Command, Common};
@@ -48,11 +48,14 @@ pub fn main() -> ExitCode {
 fn execute(command: Command, common: &Common) -> Result<()> {
     log::start(common.log_format, common.log_level);
     match command {
-        Command::Explain { job, analyze: false, .. } => Ok(write!(std::io::stdout(), "{}", plan(&job, common)?)?),
-        Command::Explain { job, input, .. } => {
-            let job = plan(&job, common)?;
-            let text = report::with_bar(&settings(common)?, |settings| samestream::analyze(&job, &input, settings)).0?;
-            Ok(write!(std::io::stdout(), "{text}")?)
+        Command::Explain { job, analyze, input, state } => {
+            let (job, settings) = (plan(&job, common)?, settings(common)?);
+            let edit = state.map(|state| samestream::explain_state(&job, &state, &settings)).transpose()?;
+            let steps = match analyze {
+                true => report::with_bar(&settings, |settings| samestream::analyze(&job, &input, settings)).0?,
+                false => job.to_string(),
+            };
+            Ok(write!(std::io::stdout(), "{steps}{}", edit.unwrap_or_default())?)
         }
         Command::Status { job, state, json } => {
             let status = samestream::status(&state.unwrap_or_else(|| named_after(&job, "state")), &variables(common))?;
@@ -69,15 +72,17 @@ fn execute(command: Command, common: &Common) -> Result<()> {
             Ok(write!(std::io::stdout(), "{}", samestream::infer(&path, &option, variables(common))?)?)
         }
         Command::Demo { payments, listen } => demo::run(payments, listen, &settings(common)?),
-        Command::Run { job, state, until, checkpoint_interval, listen } => {
+        Command::Run { job, state, until, checkpoint_interval, backfill, cutover, allow_gap, listen } => {
             let options = RunOptions {
                 state: state.unwrap_or_else(|| named_after(&job, "state")),
                 until: until.map(Into::into),
                 checkpoint_interval,
             };
+            let backfill = Backfill { inputs: backfill, cutover, allow_gap };
             let job = plan(&job, common)?;
             let settings = Settings { listener: listen.bind()?, ..settings(common)? };
-            report::on(&settings, &options.state, |settings| samestream::run(&job, &options, settings)).map(drop)
+            report::on(&settings, &options.state, |settings| samestream::run_with(&job, &options, &backfill, settings))
+                .map(drop)
         }
         Command::Verify { job, state, input } => {
             let options = VerifyOptions { state: state.unwrap_or_else(|| named_after(&job, "state")), inputs: input };

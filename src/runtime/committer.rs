@@ -14,6 +14,7 @@ use samestream_state::{Checkpoints, Store};
 use serde::{Deserialize, Serialize};
 
 use super::driver::{Checkpointing, Driver};
+use super::edit::Outline;
 use super::gather::Gatherer;
 use super::intake::TableRecord;
 use super::journal::Journal;
@@ -26,8 +27,8 @@ use crate::monitor::Monitor;
 pub struct JobRecord {
     /// Marks the result files as this job's.
     pub writer: u64,
-    /// A hash of all that each sink's rows are computed by.
-    pub sinks: BTreeMap<String, u64>,
+    #[serde(flatten)]
+    pub outline: Outline,
     pub tables: BTreeMap<String, TableRecord>,
     pub given: BTreeMap<String, Given>,
     pub sealed: Vec<Sealed>,
@@ -52,10 +53,14 @@ pub struct Committer {
     store: Arc<Store>,
     scratch: PathBuf,
     writer: u64,
-    sinks: BTreeMap<String, u64>,
+    pub outline: Outline,
+    /// Tables that the job has read and archived, and may read again after another edit.
+    retired: BTreeMap<String, TableRecord>,
+    /// Of the checkpoint that the run began from.
+    was_settled: Option<bool>,
     journal: Journal,
-    /// The last of the journal's commits, as of the last checkpoint or the start.
-    commit: u64,
+    /// The last of the journal's commits that the state has caught up with.
+    pub commit: u64,
     gatherer: Gatherer,
     interval_ms: i64,
     /// From when the interval counts. Absent until the driver has seen the last one complete.
@@ -67,20 +72,23 @@ impl Committer {
         checkpoints: Checkpoints,
         store: Arc<Store>,
         scratch: PathBuf,
-        writer: u64,
-        sinks: BTreeMap<String, u64>,
-        (journal, commit): (Journal, u64),
+        (writer, outline): (u64, Outline),
+        stored: Option<&JobRecord>,
+        journal: Journal,
         (interval_ms, monitor): (i64, Arc<Monitor>),
     ) -> Self {
+        let archived = stored.iter().flat_map(|stored| &stored.tables).filter(|(_, table)| table.archive.is_some());
         Self {
             checkpoints: Some(checkpoints),
             completing: None,
             store,
             scratch,
             writer,
-            sinks,
+            outline,
+            retired: archived.map(|(name, table)| (name.clone(), table.clone())).collect(),
+            was_settled: stored.map(|stored| stored.settled),
             journal,
-            commit,
+            commit: stored.map_or(0, |stored| stored.commit),
             gatherer: Gatherer::new(monitor),
             interval_ms,
             idle_since_ms: None,
@@ -123,7 +131,8 @@ impl Checkpointing for Committer {
             driver.executor.save()?;
         }
         let occasion = Occasion { now_ms: driver.settings.clock.now_ms(), stopping: stopping || finished, finished };
-        let (mut seals, mut tables, mut given) = (driver.outputs.seal(occasion)?, BTreeMap::new(), BTreeMap::new());
+        let (mut seals, mut tables, mut given) =
+            (driver.outputs.seal(occasion)?, self.retired.clone(), BTreeMap::new());
         for intake in &mut driver.intakes {
             seals.extend(intake.recorder.as_mut().map_or(Ok(None), |recorder| recorder.seal(occasion))?);
             tables.insert(intake.plan.name.clone(), intake.record()?);
@@ -138,11 +147,11 @@ impl Checkpointing for Committer {
         }
         let record = JobRecord {
             writer: self.writer,
-            sinks: self.sinks.clone(),
+            outline: self.outline.clone(),
             tables,
             given,
             sealed,
-            settled: !driver.executor.has_backlog(),
+            settled: self.was_settled.filter(|_| !driver.executor.has_begun).unwrap_or(!driver.executor.has_backlog()),
             finished,
             commit: self.commit,
         };

@@ -63,6 +63,8 @@ impl Driver<'_> {
             let (now_ms, stopping) = (self.settings.clock.now_ms(), self.signals.stopping());
             if let Some(checkpointing) = &mut checkpointing {
                 pausing |= checkpointing.is_due(now_ms)? && (changed || self.want_checkpoint(now_ms));
+                // So that no recovery needs its files again.
+                pausing |= self.intakes.iter_mut().any(|intake| std::mem::take(&mut intake.has_left_backfill));
             }
             // A backlog can wait in the state, but rows that have been read cannot.
             let halting = pausing || stopping;

@@ -20,6 +20,7 @@ use crate::graph::{Job, Node, ORIGIN, SinkPlan, Step};
 enum Running {
     Scan { source: usize, columns: Vec<usize> },
     Operator(Box<dyn Operator>),
+    LeftOut,
 }
 
 pub struct Measured {
@@ -39,6 +40,8 @@ pub struct Executor<'a> {
     pub source_watermarks: Vec<Time>,
     /// For each sink, the columns of its node that it gets.
     results: Vec<(Vec<usize>, SchemaRef)>,
+    /// Whether it has been given the tables' watermarks, without which it cannot know of a backlog.
+    pub has_begun: bool,
     pub finished: bool,
     /// Present in a job that listens.
     pub service: Option<Arc<Service>>,
@@ -46,7 +49,17 @@ pub struct Executor<'a> {
 
 impl<'a> Executor<'a> {
     pub fn start(job: &'a Job, resources: &Resources) -> Result<Self> {
-        let start = |node: &Node| {
+        Self::start_some(job, resources.changes, |_| Some(resources))
+    }
+
+    /// Runs only the nodes that are given resources, which must include all that feed them.
+    pub fn start_some<'r>(
+        job: &'a Job,
+        changes: bool,
+        resources_of: impl Fn(usize) -> Option<&'r Resources>,
+    ) -> Result<Self> {
+        let start = |(index, node): (usize, &Node)| {
+            let Some(resources) = resources_of(index) else { return Ok(Running::LeftOut) };
             Ok(Running::Operator(match &node.step {
                 Step::Scan { source, columns } => {
                     return Ok(Running::Scan { source: *source, columns: job.sources[*source].places_of(columns) });
@@ -61,7 +74,7 @@ impl<'a> Executor<'a> {
                 .filter(|_| job.sinks.iter().all(|sink| sink.node != index))
         };
         let result = |sink: &SinkPlan| {
-            let weight = sink.weight.filter(|_| resources.changes);
+            let weight = sink.weight.filter(|_| changes);
             let field =
                 weight.map(|weight| job.nodes[sink.node].schema.field(weight).clone().with_name(sink::WEIGHT).into());
             let fields: Vec<_> = sink.schema.fields().iter().cloned().chain(field).collect();
@@ -73,10 +86,11 @@ impl<'a> Executor<'a> {
             job,
             last_source_reader: job.nodes.iter().rposition(reads_source).unwrap_or(0),
             results: job.sinks.iter().map(result).collect(),
-            nodes: job.nodes.iter().map(start).collect::<Result<_>>()?,
+            nodes: job.nodes.iter().enumerate().map(start).collect::<Result<_>>()?,
             meters: vec![Meter::default(); job.nodes.len()],
             last_readers: (0..job.nodes.len()).map(last_reader).collect(),
             source_watermarks: vec![START; job.sources.len()],
+            has_begun: false,
             finished: false,
             service: None,
         })
@@ -109,9 +123,14 @@ impl<'a> Executor<'a> {
     }
 
     pub fn save(&mut self) -> Result<()> {
-        self.nodes
-            .iter_mut()
-            .try_for_each(|node| if let Running::Operator(operator) = node { operator.save() } else { Ok(()) })
+        self.save_some(|_| true)
+    }
+
+    pub fn save_some(&mut self, is_saved: impl Fn(usize) -> bool) -> Result<()> {
+        self.nodes.iter_mut().enumerate().try_for_each(|(index, node)| match node {
+            Running::Operator(operator) if is_saved(index) => operator.save(),
+            _ => Ok(()),
+        })
     }
 
     /// Returns the rows for each sink, and then those set aside. An empty delivery works off backlog.
@@ -120,6 +139,7 @@ impl<'a> Executor<'a> {
         let service = self.service.clone();
         let mut stepping = service.as_deref().map(Service::begin_step);
         self.source_watermarks.iter_mut().zip(&delivered).for_each(|(watermark, flow)| *watermark = flow.watermark);
+        self.has_begun |= !delivered.is_empty();
         let (mut flows, mut rejected_origins) = (Vec::<Flow>::new(), HashSet::new());
         for (index, (running, node)) in self.nodes.iter_mut().zip(&self.job.nodes).enumerate() {
             let inputs: Vec<_> = node.inputs.iter().map(|&input| flows[input].clone()).collect();
@@ -136,6 +156,7 @@ impl<'a> Executor<'a> {
                     Flow { batches, watermark: self.source_watermarks[*source] }
                 }
                 Running::Operator(operator) => operator.step(inputs, &mut set_aside)?,
+                Running::LeftOut => Flow { batches: Vec::new(), watermark: START },
             });
             self.meters[index].add(&flows[index].batches, began);
             set_aside.retain(|failure| !is_taken_back(failure));

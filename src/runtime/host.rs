@@ -1,6 +1,7 @@
 //! What lies outside a running job. A simulation puts its own logs and stores in their place.
 
 use anyhow::Result;
+use samestream_connectors::files::FileSet;
 use samestream_connectors::options::Variables;
 use samestream_connectors::sink::{Publish, Publishing, SinkKind};
 use samestream_connectors::source::{Opening, Request, Source, SourceKind};
@@ -15,6 +16,11 @@ pub trait Host: Send + Sync {
     /// Whether a run tends its state folder by the wall clock: stores its status, and expires rejected rows.
     fn keeps_house(&self) -> bool {
         true
+    }
+
+    /// The files that an archive shows, for an edited job to be warmed from.
+    fn archive(&self, text: &str, variables: &Variables) -> Result<FileSet> {
+        FileSet::find(text, variables)
     }
 
     fn source(&self, kind: SourceKind, request: &Request, opening: &Opening) -> Result<Box<dyn Source>> {

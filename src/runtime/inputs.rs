@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 use samestream_connectors::files::FileSet;
 use samestream_connectors::options::likely;
-use samestream_connectors::source::{Opening, Request, SourceKind};
+use samestream_connectors::source::{Opening, Request, Source, SourceKind};
 use samestream_operators::time::Time;
 
 use super::intake::{Intake, Limit};
@@ -18,10 +18,14 @@ use crate::graph::{ArchivePlan, BadRowLimit, Job, SourcePlan};
 pub type Given = [(String, PathBuf)];
 
 pub fn check_names(job: &Job, given: &Given) -> Result<()> {
+    check_tables(job, given, "--input")
+}
+
+pub fn check_tables(job: &Job, given: &Given, option: &str) -> Result<()> {
     let names = || job.sources.iter().map(|source| source.name.as_str());
     if let Some((table, _)) = given.iter().find(|(table, _)| !names().any(|name| name.eq_ignore_ascii_case(table))) {
         bail!(UsageError(format!(
-            "--input names `{table}`, which the job does not read; it reads `{}`",
+            "{option} names `{table}`, which the job does not read; it reads `{}`",
             likely(table, names()).map_or_else(|| names().join("`, `"), str::to_owned)
         )));
     }
@@ -65,10 +69,7 @@ impl Place {
     pub fn list(&self, plan: &SourcePlan) -> Result<Input> {
         let find = |path| FileSet::find(path, &plan.request.options.variables);
         Ok(match self {
-            Self::Given(path) => match find(path)? {
-                files if files.has_folder(archive::DATE) => Input::Archive(files),
-                files => Input::Files(files),
-            },
+            Self::Given(path) => Input::of(find(path)?),
             Self::Archive(path) => {
                 Input::Archive(find(path).map_err(|error| error.context("cannot read its archive"))?)
             }
@@ -101,14 +102,28 @@ impl Scope {
 }
 
 impl Input {
+    /// Files that the user has named, which may be an archive.
+    pub fn of(files: FileSet) -> Self {
+        if files.has_folder(archive::DATE) { Self::Archive(files) } else { Self::Files(files) }
+    }
+
+    pub fn source(
+        &self,
+        plan: &SourcePlan,
+        request: &Request,
+        include_late: bool,
+        opening: &Opening,
+    ) -> Result<Box<dyn Source>> {
+        match self {
+            Self::Archive(files) => archive::open(files, plan, request, include_late, opening),
+            Self::Files(files) => files.open(request, opening),
+            Self::Generated => plan.kind.open(request, opening),
+        }
+    }
+
     pub fn open<'a>(&self, plan: &'a SourcePlan, scope: &Scope, opening: &Opening) -> Result<Intake<'a>> {
-        let source = match self {
-            Self::Archive(files) => archive::open(files, plan, scope.include_late, &scope.times, opening)?,
-            Self::Files(files) => {
-                files.open(&Request { times: scope.times.clone(), ..plan.request.clone() }, opening)?
-            }
-            Self::Generated => plan.kind.open(&plan.request, opening)?,
-        };
+        let request = Request { times: scope.times.clone(), ..plan.request.clone() };
+        let source = self.source(plan, &request, scope.include_late, opening)?;
         let mut intake = Intake::new(plan, Some(source), Default::default());
         intake.limit = scope.limit;
         if let Self::Archive(_) = self {

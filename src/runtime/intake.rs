@@ -20,13 +20,14 @@ use serde::{Deserialize, Serialize};
 
 use super::TableCounts;
 use super::archive::{Entry, Recorder};
+use super::backfill::Backfilled;
+use super::census::Census;
 use super::health::Health;
 use super::journal::Step;
 use super::rejects::{Provenance, Reject};
 use super::watermarks::{Marks, Watermarks};
 use crate::graph::{BadRowLimit, SourcePlan};
-use check::{Checked, without};
-pub use check::{check, record_rows, with_origins};
+pub use check::{Checked, check, event_times, named, record_rows, without};
 pub use lateness::{Limit, time_text};
 
 /// A table's part of a checkpoint.
@@ -41,6 +42,10 @@ pub struct TableRecord {
     /// Over the job's whole life.
     pub counts: TableCounts,
     pub archive: Option<Extent>,
+    #[serde(default)]
+    pub census: Census,
+    #[serde(default)]
+    pub backfilled: Option<Backfilled>,
 }
 
 /// What all tables deliver in one step.
@@ -68,6 +73,11 @@ pub struct Intake<'a> {
     /// The counts and watermark of the checkpoint that the run began from.
     before: (TableCounts, Option<Time>),
     pub recorder: Option<Recorder<'a>>,
+    /// Kept only where a checkpoint or an edit needs it.
+    pub census: Option<Census>,
+    backfilled: Option<Backfilled>,
+    /// Until the driver has taken note.
+    pub has_left_backfill: bool,
     pub max_bad_rows: Option<BadRowLimit>,
     pub limit: Limit,
     /// The greatest event time so far, where the limit needs it.
@@ -86,9 +96,7 @@ impl<'a> Intake<'a> {
         let status = source
             .as_ref()
             .map_or(Status { caught_up: true, ended: true, ..Status::default() }, |source| source.status());
-        let watermarks =
-            plan.timing.filter(|_| !status.partitions.is_empty()).map(|timing| Watermarks::new(timing, record.marks));
-        Self {
+        let mut intake = Self {
             plan,
             source,
             last_acknowledgement: None,
@@ -98,16 +106,40 @@ impl<'a> Intake<'a> {
             busy: Duration::ZERO,
             before: (record.counts, record.watermark),
             recorder: None,
+            census: None,
+            backfilled: record.backfilled,
+            has_left_backfill: false,
             max_bad_rows: plan.max_bad_rows,
             limit: Limit::None,
             newest: START,
-            watermarks,
+            watermarks: None,
             health: record.health,
             watermark: START,
             moved_ms: None,
             stalls_named: HashSet::new(),
             ahead: Vec::new(),
+        };
+        intake.go_live(record.marks);
+        intake
+    }
+
+    /// A source is live once it has partitions, which after a backfill start at its cutover.
+    fn go_live(&mut self, marks: Marks) {
+        let Some(timing) = self.plan.timing.filter(|_| self.watermarks.is_none()) else { return };
+        if !self.status.partitions.is_empty() {
+            let given = self.status.floor.max(self.before.1).unwrap_or(START).max(self.watermark);
+            self.watermarks.insert(Watermarks::new(timing, marks)).raise(given);
         }
+    }
+
+    /// Takes what the source has, and notes how it stands afterwards.
+    fn fetch(&mut self, demand: &Demand) -> Result<Option<Vec<Chunk>>> {
+        let Some(source) = &mut self.source else { return Ok(None) };
+        let chunks = source.poll(demand)?;
+        let before = std::mem::replace(&mut self.status, source.status());
+        self.has_left_backfill |= before.partitions.is_empty() && !self.status.partitions.is_empty();
+        self.go_live(Marks::default());
+        Ok(Some(chunks))
     }
 
     pub fn record(&self) -> Result<TableRecord> {
@@ -118,6 +150,8 @@ impl<'a> Intake<'a> {
             watermark: self.before.1.max(Some(self.watermark)),
             counts: self.before.0.plus(self.counts),
             archive: self.recorder.as_ref().map_or(Ok(None), Recorder::extent)?,
+            census: self.census.clone().unwrap_or_default(),
+            backfilled: self.backfilled,
         })
     }
 
@@ -159,6 +193,9 @@ impl<'a> Intake<'a> {
             let written = recorder.end_step(&delivery.provenance, watermark);
             written.with_context(|| format!("the archive of table `{}`", self.plan.name))?;
         }
+        if let Some((census, timing)) = self.census.as_mut().zip(self.plan.timing) {
+            batches.iter().for_each(|batch| census.add(batch.column(timing.column)));
+        }
         delivery.flows.push(Flow { batches, watermark: self.watermark });
         Ok(())
     }
@@ -169,9 +206,7 @@ impl<'a> Intake<'a> {
 
     fn poll(&mut self, rows: usize, now_ms: i64, drain: bool, delivery: &mut Delivery) -> Result<Vec<RecordBatch>> {
         let held = self.watermarks.as_ref().map(|watermarks| watermarks.held(&self.backlogs())).unwrap_or_default();
-        let Some(source) = &mut self.source else { return Ok(Vec::new()) };
-        let chunks = source.poll(&Demand { rows, held: &held, now_ms })?;
-        self.status = source.status();
+        let Some(chunks) = self.fetch(&Demand { rows, held: &held, now_ms })? else { return Ok(Vec::new()) };
         self.note(&chunks, delivery);
         let (batches, backlogs) = (self.admit(chunks, now_ms, delivery)?, self.backlogs());
         if self.status.within_file == Some(false) {
@@ -216,8 +251,8 @@ impl<'a> Intake<'a> {
     }
 
     fn count(&mut self, chunk: &Checked) {
-        let (rows, unreadable) =
-            ((chunk.provenance.rows.num_rows() - chunk.tombstones) as u64, chunk.unreadable.len() as u64);
+        let rows = (chunk.provenance.rows.num_rows() - chunk.tombstones - chunk.skipped) as u64;
+        let unreadable = chunk.unreadable.len() as u64;
         let first_readable = record_rows(&chunk.batch).next().unwrap_or(usize::MAX);
         let leading = chunk.unreadable.iter().filter(|(row, _)| *row < first_readable).count() as u64;
         let example = || chunk.unreadable.first().map(|(_, reject)| reject.summary(self.plan.shows_payloads));

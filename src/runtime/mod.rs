@@ -2,10 +2,13 @@
 
 mod analyze;
 mod archive;
+mod backfill;
 mod budget;
+mod census;
 mod changes;
 mod committer;
 mod driver;
+mod edit;
 mod executor;
 mod gather;
 mod health;
@@ -28,6 +31,7 @@ mod scratch;
 pub(crate) mod serving;
 mod setup;
 mod status;
+mod tables;
 mod tally;
 mod threads;
 mod verify;
@@ -43,9 +47,11 @@ use serde::{Deserialize, Serialize};
 use crate::graph::Job;
 use crate::http::Listener;
 pub use analyze::analyze;
+pub use backfill::Backfill;
 pub use driver::Until;
+pub use edit::explain_state;
 pub use host::Host;
-pub use live::{RunOptions, run};
+pub use live::{RunOptions, run, run_with};
 pub use replay::{ReplayOptions, replay};
 pub use status::status;
 pub use threads::Scheduler;
@@ -116,6 +122,11 @@ pub struct TableCounts {
 }
 
 impl TableCounts {
+    /// How many the operators were given.
+    fn accepted(self) -> u64 {
+        self.rows - self.unreadable - self.late
+    }
+
     fn plus(self, more: Self) -> Self {
         Self {
             rows: self.rows + more.rows,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
-use samestream_connectors::sink::{Marker, Messages, Publish};
+use samestream_connectors::sink::{LastOfEach, Marker, Messages, Publish};
 
 use super::journal::Commit;
 use crate::monitor::{Commits, wall_ms};
@@ -17,17 +17,19 @@ const MARKER_LIFE: Duration = Duration::from_secs(3600);
 pub struct Outlet {
     pub name: String,
     /// Among the job's sinks.
-    place: usize,
+    pub place: usize,
     publish: Box<dyn Publish>,
     /// It takes part in the commit in hand.
     pub begun: bool,
     committed_at: Option<Instant>,
     pub commits: Arc<Mutex<Commits>>,
+    /// After an edit, the whole table of a keyed sink. It takes what is sent until it is sent itself.
+    pub restatement: Option<LastOfEach>,
 }
 
 impl Outlet {
     pub fn new(name: String, place: usize, publish: Box<dyn Publish>) -> Self {
-        Self { name, place, publish, begun: false, committed_at: None, commits: Arc::default() }
+        Self { name, place, publish, begun: false, committed_at: None, commits: Arc::default(), restatement: None }
     }
 
     fn call(&mut self, call: impl FnOnce(&mut dyn Publish) -> Result<()>) -> Result<()> {
@@ -59,7 +61,11 @@ impl Outlet {
 
     /// `messages` are for each of the job's sinks.
     pub fn begin(&mut self, number: u64, messages: &[Vec<Messages>]) -> Result<()> {
-        if self.begun || messages[self.place].is_empty() {
+        if messages[self.place].is_empty() { Ok(()) } else { self.take_part(number) }
+    }
+
+    fn take_part(&mut self, number: u64) -> Result<()> {
+        if self.begun {
             return Ok(());
         }
         // With a marker there before the journal names this commit, a missing one is surely lost.
@@ -71,9 +77,21 @@ impl Outlet {
     }
 
     pub fn send(&mut self, number: u64, messages: &mut [Vec<Messages>]) -> Result<()> {
-        self.begin(number, messages)?;
-        let own = std::mem::take(&mut messages[self.place]);
-        own.into_iter().try_for_each(|messages| self.call(|publish| publish.send(messages)))
+        std::mem::take(&mut messages[self.place]).into_iter().try_for_each(|own| self.send_own(number, own))
+    }
+
+    fn send_own(&mut self, number: u64, messages: Messages) -> Result<()> {
+        if let Some(restatement) = &mut self.restatement {
+            return restatement.push(messages);
+        }
+        self.take_part(number)?;
+        self.call(|publish| publish.send(messages))
+    }
+
+    /// Sends its restatement, if it has one, as part of a commit that is still to be made.
+    pub fn restate(&mut self, number: u64) -> Result<()> {
+        let Some(mut restatement) = self.restatement.take() else { return Ok(()) };
+        restatement.drain(|messages| self.send_own(number, Messages::of(messages)))
     }
 
     pub fn commit(&mut self) -> Result<()> {

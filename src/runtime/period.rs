@@ -15,13 +15,27 @@ use crate::graph::{Job, ResultTime, SinkPlan, Step};
 
 pub const ALWAYS: Range<Time> = START..END;
 
-/// Times without an offset are in the job's zone.
-pub fn parse(job: &Job, from: Option<&str>, to: Option<&str>) -> Result<Range<Time>> {
-    let zone: Tz = job.zone.as_deref().unwrap_or("+00:00").parse()?;
-    let time = |option: &str, text: &str| match string_to_datetime(&zone, text) {
+fn zone(job: &Job) -> Result<Tz> {
+    Ok(job.zone.as_deref().unwrap_or("+00:00").parse()?)
+}
+
+/// An option's time. Without an offset it is in the job's zone.
+pub fn parse_time(job: &Job, option: &str, text: &str) -> Result<Time> {
+    match string_to_datetime(&zone(job)?, text) {
         Ok(time) => Ok(time.timestamp_micros()),
         Err(_) => bail!(UsageError(format!("{option} is '{text}': write 2025-03-01, or '2025-03-01 09:30:00'"))),
-    };
+    }
+}
+
+/// As an option would have it.
+pub fn time_text(job: &Job, time: Time) -> String {
+    let format = if job.zone.is_some() { "%F %T%.f%:z" } else { "%F %T%.f" };
+    let local = chrono::DateTime::from_timestamp_micros(time).zip(zone(job).ok());
+    local.map_or_else(|| time.to_string(), |(time, zone)| time.with_timezone(&zone).format(format).to_string())
+}
+
+pub fn parse(job: &Job, from: Option<&str>, to: Option<&str>) -> Result<Range<Time>> {
+    let time = |option, text| parse_time(job, option, text);
     let period = from.map_or(Ok(START), |from| time("--from", from))?..to.map_or(Ok(END), |to| time("--to", to))?;
     ensure!(!period.is_empty(), UsageError("--from must be before --to, which is not itself included".into()));
     Ok(period)
@@ -29,11 +43,20 @@ pub fn parse(job: &Job, from: Option<&str>, to: Option<&str>) -> Result<Range<Ti
 
 /// For each table, the event times of the rows that the period's results may be computed from.
 pub fn needed(job: &Job, period: &Range<Time>) -> Vec<Range<Time>> {
+    needed_by(job, &job.sinks, period).into_iter().map(|times| times.unwrap_or(ALWAYS)).collect()
+}
+
+/// The same for some sinks, which may need nothing of a table.
+pub fn needed_by<'a>(
+    job: &Job,
+    sinks: impl IntoIterator<Item = &'a SinkPlan>,
+    period: &Range<Time>,
+) -> Vec<Option<Range<Time>>> {
     fn add(known: &mut Option<Range<Time>>, more: Range<Time>) {
         *known = Some(known.take().map_or(more.clone(), |known| known.start.min(more.start)..known.end.max(more.end)));
     }
     let (mut nodes, mut tables) = (vec![None; job.nodes.len()], vec![None; job.sources.len()]);
-    job.sinks.iter().for_each(|sink| add(&mut nodes[sink.node], period.clone()));
+    sinks.into_iter().for_each(|sink| add(&mut nodes[sink.node], period.clone()));
     for (index, node) in job.nodes.iter().enumerate().rev() {
         let Some(Range { start, end }) = nodes[index].take() else { continue };
         if let Step::Scan { source, .. } = node.step {
@@ -46,7 +69,7 @@ pub fn needed(job: &Job, period: &Range<Time>) -> Vec<Range<Time>> {
             add(&mut nodes[input], start..end);
         }
     }
-    tables.into_iter().map(|times| times.unwrap_or(ALWAYS)).collect()
+    tables
 }
 
 /// Keeps one sink's results of the period.

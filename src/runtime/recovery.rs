@@ -25,17 +25,23 @@ pub fn catch_up(
         )
     };
     let doubtful = if last > checkpointed { journal.read(last).with_context(remedy)? } else { Commit::default() };
-    let mut lacking = Vec::new();
+    let (mut lacking, mut restating) = (Vec::new(), Vec::new());
     for outlet in outlets {
-        if outlet.lacks(last, &doubtful).with_context(remedy)? {
+        let lacks = outlet.lacks(last, &doubtful).with_context(remedy)?;
+        if outlet.restatement.is_some() {
+            restating.push(outlet);
+        } else if lacks {
             lacking.push(outlet);
         }
     }
     for number in checkpointed + 1..=last {
-        let outlets = if number == last { &mut lacking[..] } else { &mut [] };
-        let mut send =
-            |mut messages: Vec<_>| outlets.iter_mut().try_for_each(|outlet| outlet.send(last, &mut messages));
+        let lacking = if number == last { &mut lacking[..] } else { &mut [] };
+        let mut send = |mut messages: Vec<_>| {
+            lacking.iter_mut().chain(&mut restating).try_for_each(|outlet| outlet.send(last, &mut messages))
+        };
         for mut step in journal.read(number).with_context(remedy)?.steps {
+            // The job may have been edited since.
+            step.tables.retain(|table, _| driver.intakes.iter().any(|intake| intake.plan.name == *table));
             while !repeat_part(driver, &mut step, &mut send, remedy)? {}
         }
     }

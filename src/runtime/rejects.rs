@@ -4,7 +4,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::Result;
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, new_null_array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, new_null_array};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use object_store::{ObjectMeta, ObjectStoreExt};
 use samestream_connectors::encode_rows;
@@ -141,4 +142,10 @@ pub fn batches(rejects: &[Reject]) -> Result<Vec<RecordBatch>> {
     };
     // Few enough that the longest payloads fit one array.
     rejects.chunks(16).map(batch).collect()
+}
+
+/// Those of a batch's rows that are of these tables.
+pub fn of_tables(batch: &RecordBatch, tables: &[String]) -> Result<RecordBatch> {
+    let is_wanted = |name: &str| tables.iter().any(|table| table == name);
+    Ok(filter_record_batch(batch, &BooleanArray::from_unary(batch.column(0).as_string::<i32>(), is_wanted))?)
 }

@@ -7,10 +7,11 @@ use std::sync::atomic::AtomicBool;
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use object_store::path::Path as ObjectPath;
+use samestream_connectors::options::Options;
 use samestream_connectors::sink::{
     Blackhole, FileLayout, FileSink, Print, Publish, Publishing, Sink, SinkKind, Writer,
 };
-use samestream_connectors::source::Signals;
+use samestream_connectors::source::{Opening, Signals};
 use samestream_connectors::storage::Location;
 
 use super::archive::Recorder;
@@ -18,13 +19,15 @@ use super::budget::Budget;
 use super::host::Host;
 use super::outlet::Outlet;
 use super::outputs::{Output, Outputs};
-use super::{UsageError, rejects};
+use super::{Clock, UsageError, rejects};
 use crate::graph::{ArchivePlan, Job, SinkPlan, SourcePlan};
 
 pub struct Setup<'a> {
     /// Marks files and transactions as this job's.
     pub writer: Writer,
+    pub state: &'a Location,
     pub host: &'a dyn Host,
+    pub clock: &'a dyn Clock,
     pub budget: &'a Budget,
     pub scratch: &'a Path,
     pub signals: &'a Arc<Signals>,
@@ -35,16 +38,26 @@ type Opened = (Box<dyn Sink>, Option<Box<dyn Publish>>);
 
 impl Setup<'_> {
     /// Also returns the other halves of the sinks that publish.
-    pub fn open(&self, job: &Job, state: &Location) -> Result<(Outputs, Vec<Outlet>)> {
+    pub fn open(&self, job: &Job) -> Result<(Outputs, Vec<Outlet>)> {
         check_folders(job, self.host)?;
         let (mut sinks, mut outlets) = (Vec::new(), Vec::new());
         for (place, plan) in job.sinks.iter().enumerate() {
-            let (sink, publish) = self.open_sink(job, plan, state).with_context(|| format!("sink `{}`", plan.name))?;
+            let (sink, publish) = self.open_sink(job, plan).with_context(|| format!("sink `{}`", plan.name))?;
             sinks.push(Output::new(&plan.name, sink));
             outlets.extend(publish.map(|publish| Outlet::new(plan.name.clone(), place, publish)));
         }
-        let rejected = rejects::sink(state, self.writer)?;
+        let rejected = rejects::sink(self.state, self.writer)?;
         Ok((Outputs::new(job, sinks, Box::new(rejected)), outlets))
+    }
+
+    /// For a source that must give its rows in the same order after a crash.
+    pub fn opening<'p>(&'p self, position: Option<&'p serde_json::Value>) -> Opening<'p> {
+        Opening { position, signals: self.signals, memory_bytes: self.budget.source_bytes, replay: false }
+    }
+
+    /// For one that is read once through.
+    pub fn replaying(&self) -> Opening<'_> {
+        Opening { replay: true, ..self.opening(None) }
     }
 
     pub fn open_archive<'p>(&self, job: &Job, source: &'p SourcePlan) -> Result<Option<Recorder<'p>>> {
@@ -54,26 +67,29 @@ impl Setup<'_> {
         Ok(Some(recorder.context("its archive")?))
     }
 
-    fn open_sink(&self, job: &Job, plan: &SinkPlan, state: &Location) -> Result<Opened> {
-        let Some((kind, options)) = &plan.target else { return Ok((Box::new(Print::default()), None)) };
-        let Self { writer, scratch, signals, abandoned, .. } = *self;
-        let (schema, memory_bytes) = (&plan.schema, self.budget.sink_bytes);
-        let publishing = Publishing {
+    pub fn publishing<'p>(&'p self, plan: &'p SinkPlan, options: &'p Options) -> Publishing<'p> {
+        let Self { writer, state, scratch, signals, abandoned, .. } = *self;
+        Publishing {
             options,
-            schema,
+            schema: &plan.schema,
             key: &plan.key,
             writer: writer.job,
             epoch: state.local().is_none().then_some(writer.epoch),
-            memory_bytes,
+            memory_bytes: self.budget.sink_bytes,
             scratch,
             signals,
             abandoned,
-        };
+        }
+    }
+
+    fn open_sink(&self, job: &Job, plan: &SinkPlan) -> Result<Opened> {
+        let Some((kind, options)) = &plan.target else { return Ok((Box::new(Print::default()), None)) };
+        let publishing = self.publishing(plan, options);
         Ok(match kind {
             SinkKind::Files(format) => {
                 let layout = FileLayout::of(options, *format, &plan.partition_by)?;
                 let folder = self.host.locate(&options.required("path")?, &job.variables)?;
-                let files = FileSink::open(folder, layout, schema, writer, memory_bytes)?;
+                let files = FileSink::open(folder, layout, &plan.schema, self.writer, self.budget.sink_bytes)?;
                 (Box::new(files.probed()?), None)
             }
             SinkKind::Kafka | SinkKind::UpsertKafka | SinkKind::Redis => {

@@ -44,6 +44,12 @@ impl Tally {
         (self.rows, self.sum) == (other.rows, other.sum)
     }
 
+    /// Whether these columns hold the same values as some of the other's do, wherever those stand.
+    pub fn shares_columns(&self, other: &Self, columns: &[usize]) -> bool {
+        let is_shared = |column: &usize| self.columns.get(*column).is_some_and(|sum| other.columns.contains(sum));
+        self.rows == other.rows && columns.iter().all(is_shared)
+    }
+
     pub fn differing_columns(&self, other: &Self) -> Vec<usize> {
         self.columns.iter().zip(&other.columns).positions(|(left, right)| left != right).collect()
     }

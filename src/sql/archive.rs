@@ -1,4 +1,4 @@
-//! What it takes to read a table for its archive: every declared column, and the event time.
+//! What it takes to read a table for its archive or a backfill: every declared column, and the event time.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::error::Result;
 use super::scalar::Compiler;
 use super::table::{Origin, Table, Usage};
-use crate::graph::ArchivePlan;
+use crate::graph::{ArchivePlan, Dating};
 
 impl Table {
     /// Names the event time's definition, by which a later job knows whether an archive's times are its own.
@@ -19,6 +19,14 @@ impl Table {
         let (column, _) = self.watermark?;
         let definition = format!("{} {}", self.definition(column), self.schema.field(column).data_type());
         Some(format!("{:016x}", xxh3_64(definition.as_bytes())))
+    }
+
+    pub fn plan_dating(&self, usage: &Usage, compiler: &Compiler) -> Result<Option<Arc<Dating>>> {
+        let Some((time, _)) = self.watermark else { return Ok(None) };
+        let timed = |columns| self.plan_reading(&Usage { columns, timed: true, filters: Vec::new() }, compiler);
+        let with_used = timed(usage.columns.iter().copied().chain([time]).collect())?;
+        let alone = timed([time].into())?;
+        Ok(with_used.timing.map(|timing| Arc::new(Dating { alone, with_used, timing })))
     }
 
     /// `read` is what the job itself asks of the table.
@@ -29,8 +37,8 @@ impl Table {
             return if is_stray { Ok(options.require(ArchivePlan::PATH).map(|()| None)?) } else { Ok(None) };
         }
         let stored = (0..self.origins.len()).filter(|&column| !matches!(self.origins[column], Origin::Computed(_)));
-        let timed = |columns| self.plan_reading(&Usage { columns, timed: true, filters: Vec::new() }, compiler);
-        let mut request = timed(stored.collect())?.request;
+        let all = Usage { columns: stored.collect(), timed: true, filters: Vec::new() };
+        let mut request = self.plan_reading(&all, compiler)?.request;
         let is_reserved = |name: &&String| name.to_lowercase().starts_with(ArchivePlan::PREFIX);
         if let Some(name) = request.schema.fields().iter().map(|field| field.name()).find(is_reserved) {
             let message = format!("an archive keeps the names `{}…` for itself: rename `{name}`", ArchivePlan::PREFIX);
@@ -41,7 +49,6 @@ impl Table {
             _ => field.clone(),
         });
         request.schema = Arc::new(Schema::new(fields.collect_vec()));
-        let timed = self.watermark.map(|(column, _)| timed([column].into()).map(Box::new)).transpose()?;
-        Ok(Some(ArchivePlan { request, timed }))
+        Ok(Some(ArchivePlan { request }))
     }
 }

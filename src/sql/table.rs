@@ -90,10 +90,11 @@ impl Table {
 
     pub fn plan_source(&self, usage: &Usage, compiler: &Compiler) -> Result<SourcePlan> {
         let reading = self.plan_reading(usage, compiler)?;
-        Ok(SourcePlan { archive: self.plan_archive(&reading.request, compiler)?, ..reading })
+        let (archive, dating) = (self.plan_archive(&reading.request, compiler)?, self.plan_dating(usage, compiler)?);
+        Ok(SourcePlan { archive, dating, ..reading })
     }
 
-    /// Without the archive.
+    /// Without the archive and the dating.
     pub fn plan_reading(&self, usage: &Usage, compiler: &Compiler) -> Result<SourcePlan> {
         let kind = self.source_kind()?;
         let is_checked = |index: usize| self.checks.iter().any(|check| check.reads(self.schema.field(index).name()));
@@ -171,6 +172,7 @@ impl Table {
             timing: usage.timed.then_some(timing),
             event_time: self.event_time_id(),
             archive: None,
+            dating: None,
             max_bad_rows: self.options.read("max-bad-rows", "a number of rows, or a share such as '5%'", |text| {
                 match text.strip_suffix('%') {
                     Some(percent) => percent

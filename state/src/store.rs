@@ -43,6 +43,29 @@ impl Store {
         Space { store: self.clone(), prefix }
     }
 
+    /// Those that have any state here.
+    pub fn operators(&self) -> Result<Vec<u64>> {
+        let Some(db) = self.db.get() else { return Ok(Vec::new()) };
+        let (mut keys, mut found) = (db.raw_iterator(), Vec::new());
+        keys.seek_to_first();
+        while let Some(operator) = keys.key().and_then(<[u8]>::first_chunk).copied().map(u64::from_be_bytes) {
+            found.push(operator);
+            keys.seek(end_of(operator));
+        }
+        keys.status().context(READ_FAILED)?;
+        Ok(found)
+    }
+
+    /// Deletes all of an operator's state, and frees its room at once.
+    pub fn remove(&self, operator: u64) -> Result<()> {
+        let (db, mut batch) = (self.writable()?, WriteBatch::default());
+        let (start, end) = (&operator.to_be_bytes()[..], &end_of(operator)[..]);
+        batch.delete_range(start, end);
+        db.write_without_wal(batch).with_context(|| format!("cannot write state to {}", self.folder.display()))?;
+        db.compact_range(Some(start), Some(end));
+        Ok(())
+    }
+
     /// Holds back all writes until the result is dropped, so that another thread can take a
     /// snapshot of this moment while the job goes on.
     pub fn freeze(self: &Arc<Self>) -> Frozen {
@@ -85,6 +108,13 @@ impl Store {
         options.set_avoid_unnecessary_blocking_io(true);
         options
     }
+}
+
+/// After every key of the operator, since no kind is the greatest byte.
+fn end_of(operator: u64) -> [u8; 10] {
+    let mut end = [u8::MAX; 10];
+    end[..8].copy_from_slice(&operator.to_be_bytes());
+    end
 }
 
 pub struct Frozen(Arc<Store>);

@@ -9,6 +9,7 @@ mod functions;
 mod joins;
 mod json;
 mod kafka;
+mod life;
 mod operating;
 mod options;
 mod oracle;

@@ -69,3 +69,24 @@ fn a_job_that_waits_for_the_end_of_its_input_resumes_from_its_checkpoint() {
         verifies(&folder, "final.sql --state final --var HERE=. --input events=in");
     }
 }
+
+#[test]
+fn a_killed_job_can_be_edited_and_keeps_the_steps_that_have_state() {
+    for folder in releases() {
+        let (redis, sql) = (Redis::new(), std::fs::read_to_string(folder.path("live.sql")).unwrap());
+        let renamed = sql
+            .replace("TABLE sliding ", "TABLE renamed ")
+            .replace("COUNT(*) AS n, SUM(wide)", "MAX(id) AS n, SUM(wide)");
+        folder.write("live.sql", renamed);
+        let job = format!("live.sql --state live --var HERE=. --var REDIS={}", redis.url());
+        let explained = folder.succeeds(&format!("explain {job}")).stdout;
+        let count = |words: &str| explained.matches(words).count();
+        assert_eq!(
+            [count("rebuilt  #"), count("dropped  a step"), count("new      sink renamed")],
+            [1; 3],
+            "{explained}"
+        );
+        folder.succeeds(&format!("run {job} --until drained"));
+        verifies(&folder, &job);
+    }
+}

@@ -76,11 +76,11 @@ fn a_second_process_on_the_same_state_is_refused() {
 }
 
 #[test]
-fn an_edited_job_is_refused_and_leaves_the_state_usable() {
+fn an_edit_that_lacks_its_history_is_refused_and_leaves_the_state_usable() {
     let folder = stopped_midway();
-    for (before, after) in [("'1' HOUR", "'2' HOUR"), ("BY k", "BY id"), ("COUNT(*)", "SUM(id)"), ("AS n", "AS m")] {
+    for (before, after) in [("'1' HOUR", "'2' HOUR"), ("BY k", "BY id"), ("COUNT(*)", "SUM(id)")] {
         folder.write("job.sql", JOB.replace(before, after));
-        folder.fails(1, RUN).says("`result` is computed differently");
+        folder.fails(1, RUN).says("computing `result` anew needs");
     }
     folder.write("job.sql", JOB);
     finishes(&folder);

@@ -1,10 +1,13 @@
 //! Files that are listed once, and then sifted or read as often as needed.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use arrow::datatypes::{Fields, Schema};
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use serde::Deserialize;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::conform::find_field;
 use super::listing::Root;
@@ -41,6 +44,16 @@ impl FileSet {
         Self(if wanted.is_empty() { self.0.iter().take(1).cloned().collect() } else { wanted })
     }
 
+    /// A hash of each one's name, by which [`Self::only`] finds the same files once others have come.
+    pub fn ids(&self) -> BTreeSet<u64> {
+        self.0.iter().map(id).collect()
+    }
+
+    pub fn only(mut self, ids: &BTreeSet<u64>) -> Self {
+        self.0.retain(|file| ids.contains(&id(file)));
+        self
+    }
+
     pub fn count(&self) -> usize {
         self.0.len()
     }
@@ -50,6 +63,10 @@ impl FileSet {
         let footers = footers::read(&self.0, &Schema::empty())?;
         Ok(ParquetSet(self.0.into_iter().zip(footers).map(|(file, footer)| ParquetFile { file, footer }).collect()))
     }
+}
+
+fn id(file: &Listed) -> u64 {
+    xxh3_64(file.name.as_bytes())
 }
 
 pub struct ParquetFile {
@@ -80,7 +97,8 @@ impl ParquetSet {
     /// Gives the columns as the files hold them: none comes from a folder's name or a file's place.
     pub fn open(self, request: &Request, opening: &Opening) -> Result<Box<dyn Source>> {
         let files = self.0.into_iter().map(|ParquetFile { file, footer }| (footer, file));
-        Ok(Box::new(AsStored(super::parquet::with_footers(files, request, opening, &[])?)))
+        let position = opening.position.map(Vec::deserialize).transpose()?.unwrap_or_default();
+        Ok(Box::new(AsStored(super::parquet::with_footers(files, request, opening, &position)?)))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::ErrorKind;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use arrow::array::new_null_array;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -35,6 +35,8 @@ struct Watched {
     waiting: VecDeque<Listed>,
     reading: Option<Files>,
     caught_up: bool,
+    /// Whether it takes no files but those that wait.
+    is_cut: bool,
     notes: Vec<String>,
 }
 
@@ -52,6 +54,7 @@ pub fn open(root: Root, interval_ms: i64, request: &Request, opening: &Opening) 
         waiting: VecDeque::new(),
         reading: None,
         caught_up: false,
+        is_cut: false,
         notes: Vec::new(),
     };
     watched.list()?;
@@ -147,7 +150,7 @@ impl Source for Watched {
     fn poll(&mut self, demand: &Demand) -> Result<Vec<Chunk>> {
         // Either way, since the clock may be set back.
         let waited_ms = (demand.now_ms - *self.listed_ms.get_or_insert(demand.now_ms)).abs();
-        if self.waiting.is_empty() && waited_ms >= self.interval_ms {
+        if self.waiting.is_empty() && waited_ms >= self.interval_ms && !self.is_cut {
             self.listed_ms = Some(demand.now_ms);
             self.list()?;
         }
@@ -173,6 +176,7 @@ impl Source for Watched {
             partitions: vec![Partition { name: self.root.text.clone(), backlog, lag: None }],
             within_file: Some(self.reading.is_some()),
             caught_up: self.caught_up,
+            ended: self.caught_up && self.is_cut,
             notes: self.notes.clone(),
             ..Status::default()
         }
@@ -182,5 +186,17 @@ impl Source for Watched {
         let within = self.reading.as_ref().zip(self.waiting.front());
         let within = within.map(|(reading, file)| anyhow::Ok((self.id(file), reading.position()?))).transpose()?;
         Ok(serde_json::to_value(Position { done: self.done.clone(), within })?)
+    }
+
+    fn end_at(&mut self, position: &serde_json::Value) -> Result<()> {
+        let Position { done, within } = Position::deserialize(position)?;
+        ensure!(
+            within.is_none(),
+            "the job stopped within a file: run it as it was, with --until caught-up, and then edit it"
+        );
+        let waiting = std::mem::take(&mut self.waiting).into_iter();
+        self.waiting = waiting.filter(|file| done.contains_key(&self.id(file))).collect();
+        self.is_cut = true;
+        Ok(())
     }
 }

@@ -23,7 +23,7 @@ pub fn mark(field: &Field) -> Field {
 }
 
 /// The column's declared name, if it is spare.
-pub(crate) fn name_of(field: &Field) -> Option<&String> {
+pub fn name_of(field: &Field) -> Option<&String> {
     field.metadata().get(SPARE)
 }
 

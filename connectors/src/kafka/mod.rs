@@ -68,6 +68,8 @@ struct Kafka {
     /// Each partition's offset and end when the run began.
     at_start: Vec<(i64, i64)>,
     bounded: bool,
+    /// Whether records past those ends are left unread.
+    is_cut: bool,
     group: Option<Arc<Group>>,
     signals: Arc<Signals>,
 }
@@ -123,6 +125,7 @@ pub fn open(request: &Request, opening: &Opening) -> Result<Box<dyn Source>> {
         latest: Arc::new(Mutex::new(view.clone())),
         view,
         bounded,
+        is_cut: false,
         group: Group::of(options, &monitor.client)?,
         signals: opening.signals.clone(),
     };
@@ -145,15 +148,21 @@ impl Kafka {
         Ok(())
     }
 
+    /// The first offset of a partition that is not to be read.
+    fn limit(&self, number: usize) -> i64 {
+        if self.is_cut { self.at_start.get(number).map_or(0, |(_, end)| *end) } else { i64::MAX }
+    }
+
     /// Takes about `rows` records or `bytes` bytes, if they are there.
     fn take(&mut self, number: usize, rows: usize, bytes: usize, fetched: &mut Vec<Fetched>) -> Result<()> {
-        let cursor = &mut self.position.cursors[number];
+        let (limit, cursor) = (self.limit(number), &mut self.position.cursors[number]);
         let (topic, next): (Arc<str>, _) = (cursor.topic.as_str().into(), &mut cursor.next);
-        let (mut taken_rows, mut taken_bytes, mut failure, mut more) = (0, 0, None, true);
+        let (mut taken_rows, mut taken_bytes, mut failure, mut more) = (0, 0, None, *next < limit);
         while more && taken_rows < rows && taken_bytes < bytes {
             let mut chunk = Fetched::new(topic.clone(), cursor.partition, number, self.decoder.parts);
             while more && chunk.rows() < CHUNK_ROWS.min(rows - taken_rows) && taken_bytes + chunk.bytes() < bytes {
                 let events = self.queues[number].take(TAKE_ROWS, |event| match event {
+                    Event::Record(record) if record.offset >= limit => *next = limit,
                     Event::Record(record) if record.offset >= *next => {
                         chunk.push(&record);
                         *next = record.offset + 1;
@@ -162,7 +171,7 @@ impl Kafka {
                     Event::End(offset) => *next = offset.max(*next),
                     Event::Error(code) => failure = failure.or(Some(code).filter(|&code| !is_passing(code))),
                 });
-                more = events == TAKE_ROWS;
+                more = events == TAKE_ROWS && *next < limit;
             }
             (taken_rows, taken_bytes) = (taken_rows + chunk.rows(), taken_bytes + chunk.bytes());
             fetched.extend(Some(chunk).filter(|chunk| chunk.rows() > 0));
@@ -213,10 +222,11 @@ impl Source for Kafka {
 
     fn status(&self) -> Status {
         let (view, cursors) = (&self.view, &self.position.cursors);
-        let partition = |cursor: &Cursor| Partition {
+        let partition = |(number, cursor): (usize, &Cursor)| Partition {
             name: format!("partition {} of '{}'", cursor.partition, cursor.topic),
             lag: cursor.span(view).map(|span| (span.end - cursor.next).max(0) as u64),
             backlog: match (cursor.span(view).is_some_and(|span| cursor.next < span.end), view.is_fresh()) {
+                _ if cursor.next >= self.limit(number) => Backlog::Empty,
                 (true, _) => Backlog::Some,
                 (false, true) => Backlog::Empty,
                 (false, false) => Backlog::Unknown,
@@ -230,7 +240,7 @@ impl Source for Kafka {
         };
         let caught_up = spans().all(|(done, all)| done == all);
         Status {
-            partitions: cursors.iter().map(partition).collect(),
+            partitions: cursors.iter().enumerate().map(partition).collect(),
             floor: None,
             archived_watermark: None,
             within_file: None,
@@ -248,5 +258,23 @@ impl Source for Kafka {
     fn acknowledgement(&self) -> Option<Acknowledgement> {
         let (group, offsets) = (self.group.clone()?, offsets_of(&self.position.cursors).ok()?);
         Some(Box::new(move || group.commit(offsets)))
+    }
+
+    fn rewound(&self, offsets: &[(usize, i64)]) -> Result<Option<serde_json::Value>> {
+        let mut position = self.position.clone();
+        offsets.iter().for_each(|&(number, offset)| position.cursors[number].next = offset);
+        Ok(Some(serde_json::to_value(position)?))
+    }
+
+    fn end_at(&mut self, position: &serde_json::Value) -> Result<()> {
+        let mut last = Position::deserialize(position)?;
+        last.follow(&self.view)?;
+        for (cursor, (start, end)) in self.position.cursors.iter().zip(&mut self.at_start) {
+            let same =
+                last.cursors.iter().find(|other| other.partition == cursor.partition && other.topic == cursor.topic);
+            *end = same.map_or(*start, |same| same.next.max(*start));
+        }
+        (self.bounded, self.is_cut) = (true, true);
+        Ok(())
     }
 }

@@ -17,7 +17,7 @@ pub struct Cursor {
     pub next: i64,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Position {
     cluster_id: String,
     topic_ids: BTreeMap<String, String>,

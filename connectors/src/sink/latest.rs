@@ -25,20 +25,29 @@ pub trait KeyValueStore: Send {
     fn write(&mut self, changes: &[Message]) -> Result<()>;
 }
 
-pub struct Latest<S> {
-    store: S,
+/// Holds messages, on disk if need be, to give only the last of each key.
+pub struct LastOfEach {
     held: Vec<Messages>,
     held_bytes: usize,
     most_bytes: usize,
-    /// The commit's earlier messages, if memory was too small for them.
+    /// The earlier messages, if memory was too small for them.
     spilled: Option<FileWriter<File>>,
     scratch: PathBuf,
 }
 
-impl<S: KeyValueStore> Latest<S> {
-    pub fn new(store: S, publishing: &Publishing) -> Self {
+impl LastOfEach {
+    pub fn new(publishing: &Publishing) -> Self {
         let (most_bytes, scratch) = (publishing.memory_bytes, publishing.scratch.to_owned());
-        Self { store, held: Vec::new(), held_bytes: 0, most_bytes, spilled: None, scratch }
+        Self { held: Vec::new(), held_bytes: 0, most_bytes, spilled: None, scratch }
+    }
+
+    pub fn push(&mut self, messages: Messages) -> Result<()> {
+        self.held_bytes += messages.bytes();
+        self.held.push(messages);
+        if self.held_bytes > self.most_bytes {
+            self.spill().with_context(|| format!("cannot write to {}", self.scratch.display()))?;
+        }
+        Ok(())
     }
 
     fn spill(&mut self) -> Result<()> {
@@ -55,11 +64,37 @@ impl<S: KeyValueStore> Latest<S> {
         Ok(())
     }
 
-    /// Goes backward, so that a key's first message is its last. `done` has the hashes of the keys so far.
-    fn write(&mut self, messages: &[Messages], done: &mut HashSet<u128>) -> Result<()> {
-        let backward = messages.iter().flat_map(Messages::iter).rev();
-        let latest = backward.filter(|(key, _)| done.insert(xxh3_128(key.unwrap_or_default()))).collect_vec();
-        latest.chunks(KEYS_AT_ONCE).try_for_each(|changes| self.store.write(changes))
+    /// Gives each key once, some at a time, and is then empty.
+    pub fn drain(&mut self, mut give: impl FnMut(&[Message]) -> Result<()>) -> Result<()> {
+        // It goes backward, so that a key's first message is its last.
+        let mut done = HashSet::default();
+        let mut give_new = |messages: &[Messages]| {
+            let backward = messages.iter().flat_map(Messages::iter).rev();
+            let latest = backward.filter(|(key, _)| done.insert(xxh3_128(key.unwrap_or_default()))).collect_vec();
+            latest.chunks(KEYS_AT_ONCE).try_for_each(&mut give)
+        };
+        self.held_bytes = 0;
+        give_new(&std::mem::take(&mut self.held))?;
+        let Some(file) = self.spilled.take() else { return Ok(()) };
+        let mut spilled = FileReader::try_new(file.into_inner()?, None)?;
+        for index in (0..spilled.num_batches()).rev() {
+            spilled.set_index(index)?;
+            let batch = spilled.next().context("the spilled messages are cut short")??;
+            let [keys, values] = [0, 1].map(|column| batch.column(column).as_binary().clone());
+            give_new(&[Messages { keys: Some(keys), values }])?;
+        }
+        Ok(())
+    }
+}
+
+pub struct Latest<S> {
+    store: S,
+    commit: LastOfEach,
+}
+
+impl<S: KeyValueStore> Latest<S> {
+    pub fn new(store: S, publishing: &Publishing) -> Self {
+        Self { store, commit: LastOfEach::new(publishing) }
     }
 }
 
@@ -69,26 +104,10 @@ impl<S: KeyValueStore> Publish for Latest<S> {
     }
 
     fn send(&mut self, messages: Messages) -> Result<()> {
-        self.held_bytes += messages.bytes();
-        self.held.push(messages);
-        if self.held_bytes > self.most_bytes {
-            self.spill().with_context(|| format!("cannot write to {}", self.scratch.display()))?;
-        }
-        Ok(())
+        self.commit.push(messages)
     }
 
     fn commit(&mut self) -> Result<()> {
-        let (held, mut done) = (std::mem::take(&mut self.held), HashSet::default());
-        self.held_bytes = 0;
-        self.write(&held, &mut done)?;
-        let Some(file) = self.spilled.take() else { return Ok(()) };
-        let mut spilled = FileReader::try_new(file.into_inner()?, None)?;
-        for index in (0..spilled.num_batches()).rev() {
-            spilled.set_index(index)?;
-            let batch = spilled.next().context("the spilled messages are cut short")??;
-            let [keys, values] = [0, 1].map(|column| batch.column(column).as_binary().clone());
-            self.write(&[Messages { keys: Some(keys), values }], &mut done)?;
-        }
-        Ok(())
+        self.commit.drain(|changes| self.store.write(changes))
     }
 }

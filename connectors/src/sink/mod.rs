@@ -16,7 +16,7 @@ use arrow::datatypes::Schema;
 use crate::files::Format;
 use crate::options::{OptionError, Options, likely};
 pub use files::{Committed, Extent, FileLayout, FileSink, Seal, Sealed, Writer, is_result_file};
-pub use latest::{KeyValueStore, Latest};
+pub use latest::{KeyValueStore, LastOfEach, Latest};
 pub use print::Print;
 pub use publish::{Marker, Message, Messages, Packed, Publish, Publishing};
 

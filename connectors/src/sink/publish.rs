@@ -31,6 +31,11 @@ pub struct Messages {
 }
 
 impl Messages {
+    pub fn of(messages: &[Message]) -> Self {
+        let (keys, values) = (messages.iter().map(|(key, _)| *key), messages.iter().map(|(_, value)| *value));
+        Self { keys: Some(keys.collect()), values: values.collect() }
+    }
+
     pub fn bytes(&self) -> usize {
         self.keys.iter().chain([&self.values]).map(Array::get_buffer_memory_size).sum()
     }

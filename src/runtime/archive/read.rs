@@ -10,6 +10,7 @@ use arrow::datatypes::{Schema, SchemaRef, TimestampMicrosecondType};
 use chrono::{NaiveDate, NaiveTime};
 use itertools::Itertools;
 use samestream_connectors::files::{FileSet, ParquetSet};
+use samestream_connectors::format::spare;
 use samestream_connectors::source::{Chunk, Demand, Fault, Opening, Records, Request, Source, Status};
 use samestream_operators::time::{DAY, END, Time};
 
@@ -32,14 +33,15 @@ struct Archive {
     notes: Vec<String>,
 }
 
-/// Reads at least the rows whose event time is within `times`.
+/// Reads the request's columns, of at least the rows whose event time is within its `times`.
 pub fn open(
     all: &FileSet,
     plan: &SourcePlan,
+    request: &Request,
     include_late: bool,
-    times: &Range<Time>,
     opening: &Opening,
 ) -> Result<Box<dyn Source>> {
+    let times = &request.times;
     // A table that feeds no time-based step has no late rows.
     let include_late = include_late || plan.timing.is_none();
     // An admitted row lies under the time that it was given, which is later than its own.
@@ -58,11 +60,11 @@ pub fn open(
     }
     check(&files, plan, &mut notes)?;
 
-    let (schema, own) = (plan.request.schema.clone(), own_fields());
+    let (schema, own) = (request.schema.clone(), own_fields());
     let own = own.into_iter().filter(|field| READ.contains(&field.name().as_str())).map(Arc::new);
     let stored = Arc::new(Schema::new(schema.fields().iter().cloned().chain(own).collect_vec()));
-    let time = if has_job_times && !include_late { stored.index_of(TIME).ok() } else { plan.request.time };
-    let request = Request { schema: stored, time, times: times.clone(), ..plan.request.clone() };
+    let time = if has_job_times && !include_late { stored.index_of(TIME).ok() } else { request.time };
+    let request = Request { schema: stored, time, ..request.clone() };
     let files = files.open(&request, opening)?;
     Ok(Box::new(Archive { files, schema, include_late, has_job_times, watermark: None, notes }))
 }
@@ -116,10 +118,16 @@ impl Archive {
         };
         let (reasons, undecoded) = (reasons.as_string_view(), undecoded.as_list::<i32>());
         let times = times.as_primitive::<TimestampMicrosecondType>();
-        let lacked = |row: usize| {
+        let lacked = |row: usize, decided: Option<Fault>| {
             let names = undecoded.value(row);
-            let name = names.as_string_view().iter().flatten().find(|name| self.schema.index_of(name).is_ok())?;
-            Some(Fault::Unreadable(format!("`{name}` would not decode when the row was archived")))
+            let fields =
+                names.as_string_view().iter().flatten().filter_map(|name| self.schema.field_with_name(name).ok());
+            let (spare, needed): (Vec<_>, Vec<_>) = fields.partition(|field| spare::name_of(field).is_some());
+            match needed.first().map(|field| field.name()) {
+                Some(name) => Some(Fault::Unreadable(format!("`{name}` would not decode when the row was archived"))),
+                None if spare.is_empty() => decided,
+                None => decided.or(Some(Fault::Undecoded(spare.iter().map(|field| field.name().clone()).collect()))),
+            }
         };
         let mut faults = chunk.faults;
         for (row, decision) in decisions.as_string_view().iter().enumerate() {
@@ -132,7 +140,7 @@ impl Archive {
                 TOMBSTONE => Some(Fault::Tombstone),
                 other => bail!("{} has the unknown decision '{other}'", chunk.records.position(row)),
             };
-            if let Some(fault) = undecoded.is_valid(row).then(|| lacked(row)).flatten().or(decided) {
+            if let Some(fault) = if undecoded.is_valid(row) { lacked(row, decided) } else { decided } {
                 faults.push((row, fault));
             }
         }

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::iter::repeat_n;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use arrow::array::{
     ArrayRef, BinaryArray, BooleanArray, Date32Array, Int32Array, Int64Array, ListBuilder, RecordBatch,
-    RecordBatchOptions, StringViewArray, StringViewBuilder, TimestampMicrosecondArray, UInt32Array, new_null_array,
+    StringViewArray, StringViewBuilder, TimestampMicrosecondArray, UInt32Array, new_null_array,
 };
 use arrow::compute::{nullif, take};
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
@@ -17,11 +17,11 @@ use samestream_connectors::files::Format;
 use samestream_connectors::sink::{Extent, FileLayout, FileSink, Occasion, Seal, Sink, Writer};
 use samestream_connectors::source::{Chunk, Fault, Records};
 use samestream_connectors::storage::Location;
-use samestream_operators::time::{DAY, MILLISECOND, Time, Times, VALID};
+use samestream_operators::time::{DAY, MILLISECOND, Time, VALID};
 
 use super::{ACCEPTED, ADMITTED, DATE, EVENT_TIME_KEY, LATE, TOMBSTONE, UNREADABLE, VERSION, VERSION_KEY, own_fields};
-use crate::graph::{ArchivePlan, SourcePlan};
-use crate::runtime::intake::{record_rows, with_origins};
+use crate::graph::{ArchivePlan, Dating, SourcePlan};
+use crate::runtime::intake::{event_times, named, without};
 use crate::runtime::rejects::Provenance;
 
 /// One chunk's records, with every declared column and what has been decided about them.
@@ -33,16 +33,11 @@ pub struct Entry {
     blank: Vec<usize>,
     undecoded: Vec<(usize, Vec<String>)>,
     tombstones: Vec<usize>,
+    /// The records that are left out.
+    skipped: Vec<usize>,
     /// Each with its decision and reason.
     set_aside: Vec<(usize, &'static str, String)>,
     pub admitted: Vec<(usize, Time)>,
-}
-
-fn named(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = schema.fields().iter().map(|field| rows.column_by_name(field.name()).cloned());
-    let columns = columns.collect::<Option<_>>().context("the archive's request lacks a column")?;
-    let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
 
 /// A column with `values` at the rows `places`, and NULL elsewhere.
@@ -59,22 +54,28 @@ impl Entry {
     /// Leaves in the chunk only what the job reads.
     pub fn take(chunk: &mut Chunk, number: usize, plan: &SourcePlan) -> Result<Self> {
         let read = named(&chunk.rows, &plan.request.schema)?;
-        let (rows, mut undecoded) = (std::mem::replace(&mut chunk.rows, read), Vec::new());
-        chunk.faults.retain_mut(|(row, fault)| {
-            let Fault::Undecoded(names) = fault else { return true };
-            undecoded.push((*row, std::mem::take(names)));
-            false
-        });
-        let tombstones = chunk.faults.iter().filter(|(_, fault)| matches!(fault, Fault::Tombstone));
-        Ok(Self {
-            rows,
+        let mut entry = Self {
+            rows: std::mem::replace(&mut chunk.rows, read),
             chunk: number,
-            blank: chunk.faults.iter().map(|(row, _)| *row).collect(),
-            undecoded,
-            tombstones: tombstones.map(|(row, _)| *row).collect(),
+            blank: Vec::new(),
+            undecoded: Vec::new(),
+            tombstones: Vec::new(),
+            skipped: Vec::new(),
             set_aside: Vec::new(),
             admitted: Vec::new(),
-        })
+        };
+        for (row, fault) in &mut chunk.faults {
+            match fault {
+                Fault::Unreadable(_) => entry.blank.push(*row),
+                Fault::Tombstone => entry.tombstones.push(*row),
+                Fault::Skipped => entry.skipped.push(*row),
+                Fault::Undecoded(names) => entry.undecoded.push((*row, std::mem::take(names))),
+                Fault::Late(reason) => entry.note_late(*row, reason),
+                Fault::Admitted(time) => entry.admitted.push((*row, *time)),
+            }
+        }
+        entry.blank.extend(&entry.tombstones);
+        Ok(entry)
     }
 
     pub fn note_unreadable(&mut self, row: usize, reason: &str) {
@@ -99,16 +100,9 @@ impl Entry {
     }
 
     /// Each row's event time, if it has one, though this job may not use it.
-    fn times(&self, values: &RecordBatch, plan: &ArchivePlan) -> Result<Vec<Option<Time>>> {
-        let mut times = vec![None; values.num_rows()];
-        if let Some((source, timing)) = plan.timed.as_ref().and_then(|source| Some((source, source.timing?))) {
-            let read = with_origins(&named(values, &source.request.schema)?, 0)?;
-            let computed = source.compute.apply(&read, &mut Vec::new())?;
-            let column = computed.column(timing.column);
-            for (row, (time, record)) in Times::of(column).iter().zip(record_rows(&computed)).enumerate() {
-                times[record] = Some(time).filter(|time| column.is_valid(row) && VALID.contains(time));
-            }
-        }
+    fn times(&self, values: &RecordBatch, dating: Option<&Dating>) -> Result<Vec<Option<Time>>> {
+        let mut times =
+            dating.map_or_else(|| Ok(vec![None; values.num_rows()]), |dating| event_times(dating, values))?;
         self.blank.iter().for_each(|&row| times[row] = None);
         self.admitted.iter().for_each(|&(row, time)| times[row] = Some(time));
         Ok(times)
@@ -154,7 +148,7 @@ impl Entry {
 }
 
 pub struct Recorder<'a> {
-    plan: &'a ArchivePlan,
+    dating: Option<&'a Dating>,
     schema: SchemaRef,
     sink: FileSink,
     /// Of the step in hand.
@@ -165,7 +159,7 @@ pub struct Recorder<'a> {
 
 impl<'a> Recorder<'a> {
     pub fn open(
-        (source, plan): (&SourcePlan, &'a ArchivePlan),
+        (source, plan): (&'a SourcePlan, &ArchivePlan),
         folder: Location,
         writer: Writer,
         buffer_bytes: usize,
@@ -185,7 +179,7 @@ impl<'a> Recorder<'a> {
         let footer: HashMap<_, _> = event_time.chain([(VERSION_KEY.to_owned(), VERSION.to_owned())]).collect();
         let schema = Arc::new(Schema::new_with_metadata(fields, footer));
         let sink = FileSink::open(folder, layout, &schema, writer, buffer_bytes)?.probed()?;
-        Ok(Self { plan, schema, sink, entries: Vec::new(), now_ms: 0 })
+        Ok(Self { dating: source.dating.as_deref(), schema, sink, entries: Vec::new(), now_ms: 0 })
     }
 
     pub fn add(&mut self, entry: Entry, now_ms: i64) {
@@ -195,18 +189,18 @@ impl<'a> Recorder<'a> {
 
     /// Writes the step's entries. `watermark` is absent if the table feeds no time-based step.
     pub fn end_step(&mut self, provenance: &[Provenance], watermark: Option<Time>) -> Result<()> {
-        let (plan, schema, now) = (self.plan, &self.schema, self.now_ms * MILLISECOND);
+        let (dating, schema, now) = (self.dating, &self.schema, self.now_ms * MILLISECOND);
         let watermark = watermark.map(|watermark| watermark.max(VALID.start));
         let instants = |times: Vec<Option<Time>>| Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC"));
         let batch = |entry: Entry| {
             let (values, records) = (entry.values()?, &*provenance[entry.chunk].records);
-            let times = entry.times(&values, plan)?;
+            let times = entry.times(&values, dating)?;
             let dates = times.iter().map(|time| time.unwrap_or(now).div_euclid(DAY) as i32);
             let dates: ArrayRef = Arc::new(Date32Array::from_iter_values(dates));
             let times: [ArrayRef; 2] = [instants(times), instants(vec![watermark; values.num_rows()])];
             let (positions, decisions) = (entry.positions(records), entry.decisions()?);
             let columns = [values.columns(), &positions, &decisions, &times, &entry.originals(records)?, &[dates]];
-            Ok(RecordBatch::try_new(schema.clone(), columns.concat())?)
+            without(RecordBatch::try_new(schema.clone(), columns.concat())?, entry.skipped)
         };
         let batches = std::mem::take(&mut self.entries).into_par_iter().map(batch).collect::<Result<_>>()?;
         self.sink.write(batches)

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
+use anyhow::{Context, Result, ensure};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{DataType, Field, Schema, UInt64Type};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use samestream_connectors::source::{Chunk, Fault};
 use samestream_operators::SetAside;
 use samestream_operators::time::{Time, Times, VALID};
 
 use super::lateness::retimed;
-use crate::graph::{ORIGIN, SourcePlan};
+use crate::graph::{Dating, ORIGIN, SourcePlan};
 use crate::runtime::archive::Entry;
 use crate::runtime::rejects::{Provenance, Reject};
 
@@ -23,6 +23,7 @@ pub struct Checked {
     pub provenance: Provenance,
     pub unreadable: Vec<(usize, Reject)>,
     pub tombstones: usize,
+    pub skipped: usize,
     /// What an archive says of its rows: those that were late, and how many were admitted.
     pub late: Vec<Reject>,
     pub admitted: usize,
@@ -31,7 +32,7 @@ pub struct Checked {
 }
 
 /// Adds the column that names each row's record: `number` is its chunk's place in the step.
-pub fn with_origins(rows: &RecordBatch, number: usize) -> Result<RecordBatch> {
+fn with_origins(rows: &RecordBatch, number: usize) -> Result<RecordBatch> {
     let origins: ArrayRef =
         Arc::new(UInt64Array::from_iter_values((0..rows.num_rows() as u64).map(|row| (number as u64) << 32 | row)));
     let fields = [&rows.schema_ref().fields()[..], &[Field::new(ORIGIN, DataType::UInt64, true).into()]].concat();
@@ -52,18 +53,39 @@ pub fn without(batch: RecordBatch, rows: impl IntoIterator<Item = usize>) -> Res
     Ok(keep.map_or(Ok(batch.clone()), |keep| filter_record_batch(&batch, &BooleanArray::from(keep)))?)
 }
 
+/// Some columns of a wider reading.
+pub fn named(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = schema.fields().iter().map(|field| rows.column_by_name(field.name()).cloned());
+    let columns = columns.collect::<Option<_>>().context("a column was not read")?;
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+}
+
+/// Each record's event time, if it has one.
+pub fn event_times(Dating { alone, .. }: &Dating, rows: &RecordBatch) -> Result<Vec<Option<Time>>> {
+    let computed = alone.compute.apply(&with_origins(&named(rows, &alone.request.schema)?, 0)?, &mut Vec::new())?;
+    let column = computed.column(alone.timing.context("the event time was not read")?.column);
+    let mut times = vec![None; rows.num_rows()];
+    for (row, (time, record)) in Times::of(column).iter().zip(record_rows(&computed)).enumerate() {
+        times[record] = Some(time).filter(|time| column.is_valid(row) && VALID.contains(time));
+    }
+    Ok(times)
+}
+
 /// `floor` is the watermark that files promised for these rows.
 pub fn check(plan: &SourcePlan, chunk: Chunk, number: usize, floor: Option<Time>) -> Result<Checked> {
     let Chunk { partition, rows, faults, received_ms, records } = chunk;
     let gone = faults.iter().filter(|(_, fault)| !matches!(fault, Fault::Admitted(_) | Fault::Undecoded(_)));
     let batch = without(with_origins(&rows, number)?, gone.map(|(row, _)| *row))?;
-    let (mut unreadable, mut late, mut admitted, mut tombstones) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    let (mut unreadable, mut late, mut admitted) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut tombstones, mut skipped) = (0, 0);
     for (row, fault) in faults {
         match fault {
             Fault::Unreadable(reason) => unreadable.push((row, reason)),
             Fault::Late(reason) => late.push((row, reason)),
             Fault::Admitted(time) => admitted.push((row, time)),
             Fault::Tombstone => tombstones += 1,
+            Fault::Skipped => skipped += 1,
             Fault::Undecoded(_) => {}
         }
     }
@@ -92,7 +114,18 @@ pub fn check(plan: &SourcePlan, chunk: Chunk, number: usize, floor: Option<Time>
         .collect::<Result<_>>()?;
     let late = late.into_iter().map(|(row, reason)| provenance.reject(row, reason)).collect::<Result<_>>()?;
     let admitted = admitted.len();
-    Ok(Checked { partition, batch, received_ms, provenance, unreadable, tombstones, late, admitted, entry: None })
+    Ok(Checked {
+        partition,
+        batch,
+        received_ms,
+        provenance,
+        unreadable,
+        tombstones,
+        skipped,
+        late,
+        admitted,
+        entry: None,
+    })
 }
 
 /// The rows that fail a check or lack an event time, in order, each with its first flaw.

@@ -156,15 +156,16 @@ impl Intake<'_> {
     }
 
     fn read_ahead(&mut self, takes: &mut Vec<Take>, rows: usize, now_ms: i64) -> Result<()> {
-        let is_known = |name: &str| name.is_empty() || self.status.partitions.iter().any(|each| each.name == name);
+        // Until a backfill has been read to its end, the live source's partitions do not show.
+        let partitions = &self.status.partitions;
+        let is_known = |name: &str| partitions.is_empty() || partitions.iter().any(|each| each.name == name);
         if let Some(gone) = takes.iter().find(|take| !is_known(&take.partition)) {
             bail!("it no longer has {}, which was read before the crash", gone.partition);
         }
         let is_wanted = |name: &String| takes.iter().any(|take| take.partition == *name);
         let held: Vec<_> = self.status.partitions.iter().map(|partition| !is_wanted(&partition.name)).collect();
-        let source = self.source.as_mut().context("it ended before the journal's steps")?;
-        let chunks = source.poll(&Demand { rows, held: &held, now_ms })?;
-        self.status = source.status();
+        let chunks =
+            self.fetch(&Demand { rows, held: &held, now_ms })?.context("it ended before the journal's steps")?;
         let silent_ms = (now_ms - *self.moved_ms.get_or_insert(now_ms)).abs();
         if !chunks.is_empty() {
             self.moved_ms = Some(now_ms);

@@ -5,15 +5,22 @@ use indicatif::HumanCount;
 use super::standing::{Standing, Table};
 use crate::graph::{Job, SinkPlan, SourcePlan};
 use crate::runtime::inputs::{Input, Place};
-use crate::runtime::{Progress, TableCounts, Until, changes, live};
+use crate::runtime::{Progress, TableCounts, Until, changes, edit};
 
 /// Those that the checkpoint proves, or else those that it leaves open.
 pub fn likely(job: &Job, sink: &SinkPlan, standing: &Standing, replayed: &Progress) -> Vec<String> {
-    let planned = live::sink_ids(job, changes::are_emitted(job, Some(Until::Drained)).unwrap_or_default());
-    match standing.record.sinks.get(&sink.name) {
+    let planned = edit::sink_ids(job, changes::are_emitted(job, Some(Until::Drained)).unwrap_or_default());
+    match standing.record.outline.sinks.get(&sink.name) {
         None => return vec![format!("other SQL: the job that ran has no sink `{}`", sink.name)],
         stored if stored != planned.get(&sink.name) => {
             return vec![format!("other SQL: the job that ran computes `{}` differently", sink.name)];
+        }
+        _ if standing.record.outline.other_history.contains(&sink.name) => {
+            return vec![format!(
+                "an edit: `{}` was not warmed from just the rows that the job had read, so it agrees only with an \
+                 --input that starts with those that it was warmed from",
+                sink.name
+            )];
         }
         _ => {}
     }

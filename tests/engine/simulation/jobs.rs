@@ -1,6 +1,6 @@
 //! The jobs that are simulated, and the check of what their sinks hold at the end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use futures::TryStreamExt;
@@ -17,7 +17,7 @@ use crate::support::Folder;
 pub const TABLES: [&str; 2] = ["a", "b"];
 
 #[derive(Clone, Copy)]
-enum Connector {
+pub enum Connector {
     Files,
     Kafka,
     UpsertKafka,
@@ -25,14 +25,14 @@ enum Connector {
 }
 
 /// Its name, connector and query.
-type Sink = (&'static str, Connector, &'static str);
+pub type Sink = (&'static str, Connector, &'static str);
 
-const FEATURES: &str = "SELECT id, k, SUM(v) OVER w AS total, COUNT(DISTINCT v) OVER w AS kinds FROM events
+pub const FEATURES: &str = "SELECT id, k, SUM(v) OVER w AS total, COUNT(DISTINCT v) OVER w AS kinds FROM events
     WINDOW w AS (PARTITION BY k ORDER BY ts RANGE BETWEEN INTERVAL '2' SECOND PRECEDING AND CURRENT ROW)";
-const WINDOWS: &str = "SELECT k, window_end, COUNT(*) AS n, SUM(v) AS total
+pub const WINDOWS: &str = "SELECT k, window_end, COUNT(*) AS n, SUM(v) AS total
     FROM TABLE(HOP(TABLE events, DESCRIPTOR(ts), INTERVAL '1' SECOND, INTERVAL '2' SECOND))
     GROUP BY k, window_start, window_end";
-const POSITIVE: &str = "SELECT k, SUM(v) AS total FROM events GROUP BY k HAVING SUM(v) > 0";
+pub const POSITIVE: &str = "SELECT k, SUM(v) AS total FROM events GROUP BY k HAVING SUM(v) > 0";
 const TOP: &str = "SELECT k, SUM(v) AS total FROM events GROUP BY k ORDER BY total DESC, k LIMIT 3";
 
 const MIXES: [&[Sink]; 6] = {
@@ -50,17 +50,15 @@ const MIXES: [&[Sink]; 6] = {
 pub struct Planned {
     pub job: Job,
     sinks: &'static [Sink],
+    has_archives: bool,
 }
 
-pub static JOBS: LazyLock<[Planned; 6]> = LazyLock::new(|| MIXES.map(plan));
-
-/// One job does, whose journal makes a recovery write them again.
-fn has_archives(sinks: &[Sink]) -> bool {
-    matches!(sinks, [(_, Connector::Kafka, _)])
-}
+/// One keeps archives, whose journal makes a recovery write them again.
+pub static JOBS: LazyLock<[Planned; 6]> =
+    LazyLock::new(|| MIXES.map(|sinks| plan(sinks, matches!(sinks, [(_, Connector::Kafka, _)]))));
 
 /// No address is ever used, since the simulation is the host.
-fn plan(sinks: &'static [Sink]) -> Planned {
+pub fn plan(sinks: &'static [Sink], has_archives: bool) -> Planned {
     let kafka = "'topic' = 'none', 'properties.bootstrap.servers' = 'none'";
     let table = |(name, follows_clock)| {
         let archive = format!(", 'archive' = 'archive/{name}', 'archive.rollover-interval' = '2 s'");
@@ -68,7 +66,7 @@ fn plan(sinks: &'static [Sink]) -> Planned {
             "CREATE TABLE {name} (id BIGINT, k STRING, v BIGINT, ts TIMESTAMP(3),
              WATERMARK FOR ts AS ts - INTERVAL '0.{DELAY_MS}' SECOND) WITH ('connector' = 'kafka', {kafka},
              'timestamp-unit' = 'ms', 'idle-timeout' = '200 ms', 'follow-clock' = '{follows_clock}' {});",
-            if has_archives(sinks) { &archive } else { "" }
+            if has_archives { &archive } else { "" }
         )
     };
     let sink = |(name, connector, query): &Sink| {
@@ -89,7 +87,7 @@ fn plan(sinks: &'static [Sink]) -> Planned {
         "{tables} CREATE VIEW events AS SELECT * FROM a UNION ALL SELECT * FROM b; {}",
         sinks.iter().map(sink).join("\n")
     );
-    Planned { job: Job::plan("job.sql", &sql, Default::default()).unwrap(), sinks }
+    Planned { job: Job::plan("job.sql", &sql, Default::default()).unwrap(), sinks, has_archives }
 }
 
 /// With values as text, which is all that Redis has.
@@ -116,7 +114,7 @@ fn rows_in_files(world: &World, folder: &str) -> Vec<Row> {
     texts.flat_map(|text| text.unwrap().split_inclusive(|&byte| byte == b'\n').map(json_row).collect_vec()).collect()
 }
 
-fn copy_of(world: &World, prefix: &str) -> Folder {
+pub fn copy_of(world: &World, prefix: &str) -> Folder {
     let (folder, objects) = (Folder::new(), world.objects.list(Some(&prefix.into())));
     for object in block_on(objects.try_collect::<Vec<_>>()).unwrap() {
         let bytes = block_on(async { world.objects.get(&object.location).await?.bytes().await });
@@ -138,25 +136,31 @@ fn rows_in(world: &World, (name, connector, _): &Sink) -> Vec<Row> {
 
 impl Planned {
     /// The right rows were set aside, once each, and the sinks hold what a replay of the others gives.
-    pub fn check(&self, world: &World) {
+    /// Rows from before a table's cutover count in any case, since its backfill has them all.
+    pub fn check(&self, world: &World, cutovers_ms: &BTreeMap<&str, i64>) {
         let mut set_aside = rows_in_files(world, "state/_rejected").into_iter().counts_by(|row| row["payload"].clone());
         let folder = Folder::new();
         for (table, log) in &world.logs {
             let accepted = log.records().filter(|record| {
                 let times = set_aside.remove(&record.payload).unwrap_or(0);
+                let cutover_ms = cutovers_ms.get(table);
+                let is_backfilled = record.kind != Kind::Unreadable && Some(&record.time_ms) < cutover_ms;
                 let allowed = match record.kind {
+                    _ if is_backfilled => 0..=1,
+                    // It may lie before its partition's first row from the cutover on.
+                    Kind::Unreadable if cutover_ms.is_some() => 0..=1,
                     Kind::OnTime => 0..=0,
                     Kind::Straggler => 0..=1,
                     Kind::Unreadable => 1..=1,
                 };
                 assert!(allowed.contains(&times), "{} was set aside {times} times", record.payload);
-                times == 0
+                is_backfilled || (times == 0 && record.kind != Kind::Unreadable)
             });
             folder.write(&format!("{table}.jsonl"), accepted.map(|record| &record.payload).join("\n"));
         }
         assert!(set_aside.is_empty(), "{set_aside:?} was never sent");
         self.check_replay(world, &folder, |table| format!("{table}.jsonl"));
-        if has_archives(self.sinks) {
+        if self.has_archives {
             self.check_replay(world, &copy_of(world, "archive"), |table| format!("archive/{table}"));
             let state = copy_of(world, "state/checkpoint");
             let inputs = TABLES.map(|table| (table.to_owned(), folder.path(&format!("{table}.jsonl")))).into();
@@ -172,8 +176,14 @@ impl Planned {
             ReplayOptions { inputs, format: Format::Json, ..ReplayOptions::into_folder(folder.path("replay")) };
         samestream::replay(&self.job, &options, &Settings { threads: 1, ..super::DEFAULTS.clone() }).unwrap();
         for sink in self.sinks {
-            let expected = folder.lines(&format!("replay/{}", sink.0)).iter().map(row_of).sorted().collect_vec();
             let found = rows_in(world, sink).into_iter().sorted().collect_vec();
+            let mut expected = folder.lines(&format!("replay/{}", sink.0)).iter().map(row_of).collect_vec();
+            // The rows given before an edit lack its column.
+            let earlier = found.iter().filter(|row| !row.contains_key("added")).filter_map(|row| row.get("id"));
+            let earlier: BTreeSet<_> = earlier.collect();
+            let is_earlier = |row: &&mut Row| row.get("id").is_some_and(|id| earlier.contains(id));
+            expected.iter_mut().filter(is_earlier).for_each(|row| drop(row.remove("added")));
+            expected.sort();
             let (mut pairs, counts) = (found.iter().zip_longest(&expected), (found.len(), expected.len()));
             let difference = pairs.find(|pair| pair.as_ref().both().is_none_or(|(found, expected)| found != expected));
             assert_eq!(difference, None, "`{}` and the replay have {counts:?} rows", sink.0);

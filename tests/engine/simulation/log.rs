@@ -30,6 +30,7 @@ pub enum Kind {
 pub struct Record {
     pub kind: Kind,
     pub payload: String,
+    pub time_ms: i64,
     arrival_ms: i64,
     offset: i64,
 }
@@ -75,7 +76,7 @@ impl Log {
                 payload.truncate(payload.len() - usize::from(kind == Kind::Unreadable));
                 // Transactions leave gaps.
                 offset += dice.random_range(1..3);
-                Record { kind, payload, arrival_ms, offset }
+                Record { kind, payload, time_ms: ts, arrival_ms, offset }
             };
             let records = arrivals.filter(|arrival| !quiet_ms.contains(arrival)).map(record).collect();
             Lane { added_ms, stalled_ms, records }
@@ -118,9 +119,11 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn open(log: Arc<Log>, request: &Request, opening: &Opening, now_ms: i64, seed: u64) -> Result<Self> {
+    /// `held_ms` is when the records that the log now holds arrived.
+    pub fn open(log: Arc<Log>, request: &Request, opening: &Opening, held_ms: Range<i64>, seed: u64) -> Result<Self> {
+        let (first, now_ms) = (log.lanes.iter().map(|lane| lane.end(held_ms.start - 1)).collect(), held_ms.end);
         Ok(Self {
-            next: opening.position.cloned().map_or(Ok(vec![0; log.lanes.len()]), serde_json::from_value)?,
+            next: opening.position.cloned().map_or(Ok(first), serde_json::from_value)?,
             log,
             request: request.clone(),
             decoder: RecordFormat::value(&request.options)?.decoder(request, opening.signals)?,

@@ -4,6 +4,7 @@
 //! the sinks must end with what one clean replay gives. `SEEDS=A..B` runs other seeds than the usual.
 
 mod jobs;
+mod life;
 mod log;
 mod peers;
 mod store;
@@ -19,14 +20,16 @@ use std::time::Duration;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use rand::prelude::{IndexedRandom, RngExt};
-use samestream::{Job, RunOptions, Scheduler, Settings, Until};
+use samestream::{Backfill, Job, RunOptions, Scheduler, Settings, Until};
 
 use jobs::{JOBS, TABLES};
 use log::{Log, SPAN_MS};
 use turns::Turns;
 use world::{CRUCIAL, Event, FAULTS, Process, World};
 
-const USUAL_SEEDS: std::ops::Range<u64> = 0..300;
+const USUAL_SEEDS: std::ops::Range<u64> = 0..360;
+/// Of every so many seeds, one is of a job that is backfilled and edited.
+const LIFE_EVERY: u64 = 7;
 /// Far more than the faults can make necessary.
 const MOST_RUNS: usize = 100;
 
@@ -36,12 +39,29 @@ static DEFAULTS: LazyLock<Settings> = LazyLock::new(Settings::default);
 /// Whether it finished the job, or why it failed.
 type Outcome = Arc<Mutex<Option<Result<bool, String>>>>;
 
-fn new_world(seed: u64) -> Arc<World> {
+/// What one process is asked to do.
+struct Attempt {
+    job: &'static Job,
+    backfill: Backfill,
+    /// When it dies, if it has not by then.
+    killed_ms: i64,
+    only_catches_up: bool,
+}
+
+impl Attempt {
+    fn of(job: &'static Job) -> Self {
+        Self { job, backfill: Backfill::default(), killed_ms: i64::MAX, only_catches_up: false }
+    }
+}
+
+fn new_world(seed: u64, retained_ms: i64) -> Arc<World> {
     let (turns, mut ids) = (Turns::new(seed, SPAN_MS.start), 0..);
     Arc::new(turns.roll(|dice| World {
         turns: turns.clone(),
         logs: TABLES.map(|table| (table, Arc::new(Log::generate(dice, &mut ids)))).into(),
+        retained_ms,
         objects: Default::default(),
+        copies: Default::default(),
         peers: Default::default(),
         history: Default::default(),
         faults_left: Mutex::new(dice.random_range(1..12)),
@@ -51,7 +71,8 @@ fn new_world(seed: u64) -> Arc<World> {
 }
 
 /// Each run has threads, memory and a checkpoint interval of its own.
-fn start(world: &Arc<World>, job: &'static Job) -> (Process, Outcome) {
+fn start(world: &Arc<World>, attempt: Attempt) -> (Process, Outcome) {
+    let Attempt { job, backfill, killed_ms, only_catches_up } = attempt;
     let (turns, is_last) = (&world.turns, world.turns.now_ms() >= SPAN_MS.end);
     let early_stop = turns.chance(0.2).then(|| turns.now_ms() + turns.roll(|dice| dice.random_range(0..3000)));
     let process = Process::new(world, early_stop.unwrap_or(if is_last { i64::MAX } else { SPAN_MS.end }));
@@ -59,7 +80,10 @@ fn start(world: &Arc<World>, job: &'static Job) -> (Process, Outcome) {
     let (options, settings) = turns.roll(|dice| {
         let options = RunOptions {
             state: "state".into(),
-            until: if is_last { Some(Until::Drained) } else { dice.random_bool(0.1).then_some(Until::CaughtUp) },
+            until: match is_last && !only_catches_up {
+                true => Some(Until::Drained),
+                false => (only_catches_up || dice.random_bool(0.1)).then_some(Until::CaughtUp),
+            },
             checkpoint_interval: Duration::from_millis(*[100, 1000, 3000, 60_000].choose(dice).unwrap()),
         };
         let settings = Settings {
@@ -70,14 +94,15 @@ fn start(world: &Arc<World>, job: &'static Job) -> (Process, Outcome) {
             scheduler: Arc::new(turns.clone()),
             host: Arc::new(process.clone()),
             stop: process.stop.clone(),
-            observer: Some(Arc::new(move |_| observed.check_alive())),
+            observer: Some(Arc::new(move |_| observed.live_until(killed_ms))),
             listener: None,
         };
         (options, settings)
     });
     let reported = outcome.clone();
     turns.spawn(Box::new(move || {
-        *reported.lock() = Some(match catch_unwind(AssertUnwindSafe(|| samestream::run(job, &options, &settings))) {
+        let run = || samestream::run_with(job, &options, &backfill, &settings);
+        *reported.lock() = Some(match catch_unwind(AssertUnwindSafe(run)) {
             Ok(outcome) => outcome.map(|progress| progress.finished).map_err(|error| format!("{error:#}")),
             Err(_) => Err(PANICKED.into()),
         });
@@ -89,12 +114,14 @@ fn start(world: &Arc<World>, job: &'static Job) -> (Process, Outcome) {
 const PANICKED: &str = "it panicked";
 
 /// Starts the job whenever its latest process has ended or seems to have, until one finishes it.
-fn supervise(world: &Arc<World>, job: &'static Job) {
+/// `next` is told why the one before failed.
+fn supervise(world: &Arc<World>, next: impl Fn(Option<String>) -> Attempt) {
     let mut runs: Vec<(Process, Outcome)> = Vec::new();
     let is_over = |(_, outcome): &(Process, Outcome)| outcome.lock().is_some();
     while runs.len() < MOST_RUNS && !runs.iter().any(|(_, outcome)| *outcome.lock() == Some(Ok(true))) {
         let alive = runs.iter().positions(|run| !is_over(run)).collect_vec();
-        runs.push(start(world, job));
+        let failure = runs.last().and_then(|(_, outcome)| outcome.lock().clone()?.err());
+        runs.push(start(world, next(failure)));
         let latest = &runs[runs.len() - 1];
         for rival in alive {
             [&runs[rival], latest].iter().for_each(|(process, _)| process.condition.lock().is_disturbed = true);
@@ -106,7 +133,8 @@ fn supervise(world: &Arc<World>, job: &'static Job) {
     world.turns.wait_until(&mut || runs.iter().all(is_over));
     for (number, (process, outcome)) in runs.iter().enumerate() {
         if let Some(Err(error)) = &*outcome.lock() {
-            let is_excused = process.condition.lock().is_disturbed || error.contains(store::PIECE_LOST);
+            let may_pass = life::PASSING.iter().chain([&store::PIECE_LOST]).any(|words| error.contains(words));
+            let is_excused = process.condition.lock().is_disturbed || may_pass;
             assert!(is_excused && error != PANICKED, "run {number} failed for no reason: {error}");
         }
     }
@@ -115,10 +143,15 @@ fn supervise(world: &Arc<World>, job: &'static Job) {
 
 /// Returns what happened, or shows it and returns `None` if the outcome is wrong.
 fn simulate(seed: u64) -> Option<Vec<Event>> {
-    let (world, planned) = (new_world(seed), &JOBS[seed as usize % JOBS.len()]);
+    let is_life = seed % LIFE_EVERY == LIFE_EVERY - 1;
+    let world = new_world(seed, if is_life { life::RETAINED_MS } else { SPAN_MS.start });
     let outcome = catch_unwind(AssertUnwindSafe(|| {
-        supervise(&world, &planned.job);
-        planned.check(&world);
+        if is_life {
+            return life::live(&world, seed as usize);
+        }
+        let planned = &JOBS[seed as usize % JOBS.len()];
+        supervise(&world, |_| Attempt::of(&planned.job));
+        planned.check(&world, &Default::default());
     }));
     let history = std::mem::take(&mut *world.history.lock());
     if outcome.is_err() {
@@ -156,7 +189,7 @@ fn after_any_faults_the_sinks_hold_what_a_replay_gives() {
 
 #[test]
 fn a_seed_always_has_the_same_history() {
-    for seed in 0..6 {
+    for seed in 0..LIFE_EVERY {
         assert!(simulate(seed).unwrap() == simulate(seed).unwrap(), "seed {seed}");
     }
 }

@@ -9,14 +9,17 @@ use object_store::memory::InMemory;
 use parking_lot::Mutex;
 use rand::prelude::{IndexedRandom, RngExt};
 use samestream::{Clock, Host, Scheduler, Variables};
+use samestream_connectors::files::FileSet;
 use samestream_connectors::sink::{Latest, Publish, Publishing, SinkKind};
 use samestream_connectors::source::{Opening, Request, Source, SourceKind};
 use samestream_connectors::storage::Location;
 
+use super::jobs::copy_of;
 use super::log::{Log, Reader};
 use super::peers::{Hashes, Peers, Producer};
 use super::store::Store;
 use super::turns::Turns;
+use crate::support::Folder;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -48,7 +51,11 @@ pub type Event = (String, i64, Option<Fault>);
 pub struct World {
     pub turns: Turns,
     pub logs: BTreeMap<&'static str, Arc<Log>>,
+    /// A new reader finds no record that arrived before this.
+    pub retained_ms: i64,
     pub objects: InMemory,
+    /// Of archives, for edited jobs to read.
+    pub copies: Mutex<Vec<Folder>>,
     pub peers: Mutex<Peers>,
     pub history: Mutex<Vec<Event>>,
     pub faults_left: Mutex<u32>,
@@ -87,6 +94,14 @@ impl Process {
     pub fn check_alive(&self) -> Result<()> {
         ensure!(!self.condition.lock().is_dead, "crashed");
         Ok(())
+    }
+
+    pub fn live_until(&self, killed_ms: i64) -> Result<()> {
+        if self.world.turns.now_ms() >= killed_ms {
+            let mut condition = self.condition.lock();
+            (condition.is_dead, condition.is_disturbed) = (true, true);
+        }
+        self.check_alive()
     }
 
     /// Lets some time pass, and decides what happens to an action at its end.
@@ -152,9 +167,17 @@ impl Host for Process {
         false
     }
 
+    /// Files are read on threads that take no turns, so they are read from a copy.
+    fn archive(&self, text: &str, variables: &Variables) -> Result<FileSet> {
+        let copy = self.request("list archive", |_| copy_of(&self.world, text))?;
+        let files = FileSet::find(&copy.path(text).to_string_lossy(), variables);
+        self.world.copies.lock().push(copy);
+        files
+    }
+
     fn source(&self, _: SourceKind, request: &Request, opening: &Opening) -> Result<Box<dyn Source>> {
         let log = self.world.logs[&*request.options.table].clone();
-        Ok(Box::new(Reader::open(log, request, opening, self.world.turns.now_ms(), self.seed)?))
+        Ok(Box::new(Reader::open(log, request, opening, self.world.retained_ms..self.world.turns.now_ms(), self.seed)?))
     }
 
     fn connect(&self, kind: SinkKind, publishing: &Publishing) -> Result<Box<dyn Publish>> {

@@ -1,7 +1,7 @@
 //! The sinks, on real servers, and what they hold after crashes.
 
 mod faults;
-mod kafka;
+pub mod kafka;
 pub mod redis;
 
 use itertools::Itertools;
