@@ -33,7 +33,7 @@ export ROCKSDB_LIB_DIR := $(CACHE)/rocksdb-11.8.1/lib
 # Expanded late: only after setup is it known whether that library is static.
 CARGO = env $(shell test -e "$(ROCKSDB_LIB_DIR)/librocksdb.a" && echo ROCKSDB_STATIC=1) cargo
 
-.PHONY: demo example build lint test soak fuzz nexmark bench bench-live setup-build setup-lint setup-python setup-kafka setup-s3 setup-redis setup-flink
+.PHONY: demo example build lint test soak fuzz nexmark bench bench-live setup-build setup-lint setup-python setup-kafka setup-s3 setup-redis setup-chromium setup-promtool setup-flink
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -54,7 +54,7 @@ lint: setup-build setup-lint setup-python
 	"$(VENV)/mypy"
 
 # `cargo test` also builds the programs that the later lines run.
-test: lint setup-kafka setup-s3 setup-redis
+test: lint setup-kafka setup-s3 setup-redis setup-chromium setup-promtool
 	$(CARGO) test --workspace --locked
 	"$(VENV)/python" tests/cases/check.py --bin "$(DEV)"
 	"$(VENV)/python" tests/fuzz/fuzz.py --bin "$(DEV)"
@@ -87,5 +87,5 @@ bench-live: build setup-kafka setup-flink
 	"$(FLINK_VENV)/python" bench/live.py crash $(WORKLOADS) --bin "$(RELEASE)" --sink kafka
 	"$(FLINK_VENV)/python" bench/live.py latency --bin "$(RELEASE)"
 
-setup-build setup-lint setup-python setup-kafka setup-s3 setup-redis setup-flink:
+setup-build setup-lint setup-python setup-kafka setup-s3 setup-redis setup-chromium setup-promtool setup-flink:
 	@scripts/setup $(@:setup-%=%)

@@ -14,7 +14,7 @@ CREATE TABLE payments (
   'fields.ts.start' = '${NOW}', 'fields.ts.max-past' = '1500 ms'
 );
 
-CREATE TABLE card_velocity (PRIMARY KEY (card_id) NOT ENFORCED) WITH ('connector' = 'blackhole') AS
+CREATE TABLE card_velocity (PRIMARY KEY (card_id) NOT ENFORCED) WITH ('connector' = 'serve') AS
 SELECT card_id, ts, amount,
   COUNT(*) OVER last_5m AS n_5m,
   COUNT(*) FILTER (WHERE status = 'declined') OVER last_5m AS declined_5m,
@@ -22,7 +22,7 @@ SELECT card_id, ts, amount,
 FROM payments
 WINDOW last_5m AS (PARTITION BY card_id ORDER BY ts RANGE INTERVAL '5' MINUTE PRECEDING);
 
-CREATE TABLE merchant_sales (PRIMARY KEY (merchant) NOT ENFORCED) WITH ('connector' = 'blackhole') AS
+CREATE TABLE merchant_sales (PRIMARY KEY (merchant) NOT ENFORCED) WITH ('connector' = 'serve') AS
 SELECT merchant, window_end, COUNT(*) AS payments, SUM(amount) AS sales
 FROM TABLE(TUMBLE(TABLE payments, DESCRIPTOR(ts), INTERVAL '5' SECOND))
 GROUP BY merchant, window_start, window_end;

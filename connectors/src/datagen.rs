@@ -152,6 +152,8 @@ struct Datagen {
     schema: SchemaRef,
     generators: Vec<Generator>,
     next: u64,
+    /// Where its pace would have it be, as of the last poll.
+    due: u64,
     total: Option<u64>,
     /// Rows a second, if they are paced.
     rate: Option<u64>,
@@ -192,6 +194,7 @@ pub fn open(request: &Request, opening: &Opening) -> Result<Box<dyn Source>> {
             .map(|field| Generator::new(field, options, seed, rate))
             .collect::<Result<_>>()?,
         next,
+        due: next,
         total,
         rate: (!opening.replay).then_some(rate),
         began: None,
@@ -214,6 +217,7 @@ impl Source for Datagen {
             self.rate.map(|rate| first + ((demand.now_ms - began_ms).max(0) as u64).saturating_mul(rate) / 1000);
         let end =
             [paced, self.total].into_iter().flatten().fold(self.next + demand.rows as u64, u64::min).max(self.next);
+        self.due = paced.map_or(end, |paced| paced.min(self.total.unwrap_or(paced)).max(end));
         let starts: Vec<_> = (std::mem::replace(&mut self.next, end)..end).step_by(CHUNK_ROWS as usize).collect();
         let chunk = |start: u64| {
             let end = end.min(start + CHUNK_ROWS);
@@ -228,7 +232,11 @@ impl Source for Datagen {
     fn status(&self) -> Status {
         let ended = self.total.is_some_and(|total| self.next >= total);
         Status {
-            partitions: vec![Partition { name: "datagen".into(), backlog: Backlog::Some, lag: None }],
+            partitions: vec![Partition {
+                name: "datagen".into(),
+                backlog: Backlog::Some,
+                lag: Some(self.due - self.next),
+            }],
             caught_up: ended || self.total.is_none(),
             ended,
             progress: self.total.map(|total| (self.next, total)),

@@ -3,6 +3,7 @@
 mod guard;
 mod listener;
 mod operating;
+mod page;
 mod problem;
 mod server;
 mod serving;

@@ -1,4 +1,4 @@
-//! The routes for those who operate a job: probes, metrics and status.
+//! The routes for those who operate a job: probes, metrics, status and the page.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use serde::Serialize;
 
-use super::{Problem, Routes, json};
+use super::{Problem, Routes, json, page};
 use crate::monitor::{Monitor, Sample, Status, metrics};
 
 type Shared = State<Arc<Monitor>>;
@@ -31,7 +31,7 @@ impl Routes {
         let guarded = Router::new().route("/metrics", get(metrics)).route("/v1/status", get(status));
         Self {
             guarded: self.guarded.merge(guarded.with_state(monitor.clone())),
-            open: self.open.merge(open.with_state(monitor.clone())),
+            open: self.open.merge(open.with_state(monitor.clone())).merge(page::routes()),
         }
     }
 }

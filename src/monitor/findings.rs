@@ -176,7 +176,11 @@ fn of_watermark(figures: &Figures, table: &Table) -> Option<Finding> {
             what + &held,
             "they leave once every partition has a row that is newer by the declared delay",
         ),
-        _ => finding(false, what + &held, "they leave when newer rows come, or for good with `run --until drained`"),
+        _ => finding(
+            false,
+            what + &held,
+            "they leave when newer rows come, or with `run --until drained`, which ends the job for good",
+        ),
     })
 }
 

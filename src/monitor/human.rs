@@ -22,6 +22,9 @@ pub fn bytes(number: u64) -> impl Display {
 }
 
 pub fn percent(share: f64) -> String {
+    if share > 0.0 && share < 0.0005 {
+        return "<0.1%".to_owned();
+    }
     format!("{:.*}%", usize::from(share < 0.0995), share * 100.0)
 }
 

@@ -105,7 +105,9 @@ impl Status {
             writeln!(out, "\nThe latest rows set aside, of those in _rejected/:")?;
         }
         for row in &rejected[rejected.len().saturating_sub(SHOWN_REJECTS)..] {
-            let place = [&row.table].into_iter().chain(&row.position).join(", ");
+            // A topic often has its table's name.
+            let position = row.position.iter().map(|position| position.trim_start_matches(&format!("{}, ", row.table)));
+            let place = [row.table.as_str()].into_iter().chain(position).join(", ");
             writeln!(out, "  {}", printable(&format!("{place}: {}", row.reason)))?;
             row.payload.iter().try_for_each(|payload| writeln!(out, "    {}", printable(payload)))?;
         }

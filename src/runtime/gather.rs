@@ -17,6 +17,8 @@ use crate::monitor::{self, HotKey, Monitor, Rejected, Snapshot, State, human, wa
 const BETWEEN_SNAPSHOTS: Duration = Duration::from_millis(500);
 /// Of a row's part in the skew and the hot keys.
 const HALF_LIFE: Duration = Duration::from_secs(30);
+/// A key with a smaller share of a step's rows is not worth naming.
+const LEAST_HOT: f64 = 0.005;
 
 /// Keeps a live job's monitor up to date, however many steps there are in a second.
 pub struct Gatherer {
@@ -84,7 +86,7 @@ fn state(measures: &Measures) -> Result<State> {
         hits: measures.hits,
         misses: measures.misses,
         skew: measures.skew,
-        hot_keys: hot_keys.map(|(key, &share)| HotKey { key, share }).collect(),
+        hot_keys: hot_keys.map(|(key, &share)| HotKey { key, share }).filter(|key| key.share >= LEAST_HOT).collect(),
     })
 }
 

@@ -32,7 +32,7 @@ fn estimated_bytes(column: &ArrayRef) -> usize {
         return width * column.len();
     }
     // Texts share buffers with rows that are gone, so they are judged by the first few.
-    let Some(text) = column.as_string_view_opt() else { return column.get_buffer_memory_size() };
+    let Some(text) = column.as_string_view_opt() else { return column.to_data().get_slice_memory_size().unwrap_or(0) };
     let sampled: usize = text.lengths().take(SAMPLED_ROWS).map(|length| length as usize).sum();
     size_of::<u32>() * text.len() + sampled * text.len() / text.len().clamp(1, SAMPLED_ROWS)
 }

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import subprocess
 import time
+from http.client import HTTPConnection
 
 PATIENCE_SECONDS = 60
 
@@ -72,10 +74,22 @@ class Job:
     def fails(self, words, status=1):
         assert words in self.run(status=status).log
 
-    def start(self, checkpoint_interval="50ms"):
+    def start(self, checkpoint_interval="50ms", *options):
         with open(self.folder / "log", "w") as log:
-            arguments = [self.binary, "run", "job.sql", "--checkpoint-interval", checkpoint_interval]
+            arguments = [self.binary, "run", "job.sql", "--checkpoint-interval", checkpoint_interval, *options]
             self.process = subprocess.Popen(arguments, cwd=self.folder, env=self.environment, stderr=log)
+
+    def listen(self):
+        self.start("50ms", "--listen", "0")
+        self.runs_until_it_says("listening on")
+        self.address = re.search(r"http://\S+", (self.folder / "log").read_text())[0]
+
+    def get(self, path):
+        """The status and the text of the answer."""
+        connection = HTTPConnection(self.address.removeprefix("http://"), timeout=PATIENCE_SECONDS)
+        connection.request("GET", f"/{path}", headers={"Connection": "close"})
+        with connection.getresponse() as answer:
+            return answer.status, answer.read().decode()
 
     def runs_until(self, condition):
         wait_until(lambda: self.process.poll() is not None or condition())

@@ -48,6 +48,8 @@ fn feed(process: &mut Process, root: &str, round: i64) {
 fn drains_to(root: &str, rounds: i64) {
     let (process, folder) = start(root, " --until drained");
     process.exits(0);
+    let status = folder.succeeds(&S3.with(&format!("status job.sql --state {root}/state"))).stdout;
+    assert!(status.contains("every result is out"), "{status}");
     assert_eq!(folder.entries(""), [folder.path("job.sql")]);
     assert!(objects(&format!("{root}/result")).iter().all(|name| name.starts_with("part=a%20b/part-")));
     S3.download(root, &folder, "copy");

@@ -80,6 +80,7 @@ fn the_description_has_every_route_and_no_other() {
     let folder = job();
     let (mut process, client) = Client::start(&folder, "");
     process.runs_until("it serves", || client.get("/v1/features/sink/key").0 == 200);
+    process.runs_until("it is ready", || client.get("/readyz").0 == 200);
     let description = client.get("/v1/openapi.json").1;
     let paths = description["paths"].as_object().unwrap();
 
