@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use samestream_connectors::options::{Options, Variables};
 use samestream_connectors::sink::SinkKind;
-use samestream_connectors::source::{Request, SourceKind};
+use samestream_connectors::source::{Ending, Request, SourceKind};
 use samestream_connectors::storage::Location;
 use samestream_operators::Blueprint;
 use samestream_operators::calc::Calc;
@@ -99,6 +99,12 @@ pub(crate) struct Dating {
 }
 
 impl SourcePlan {
+    /// Whether it is a live source that can be read more than once: a topic or a watched folder.
+    pub fn is_log(&self) -> bool {
+        let is_watched = self.kind == SourceKind::Files && self.kind.ending(&self.request.options) == Ending::Never;
+        self.kind == SourceKind::Kafka || is_watched
+    }
+
     pub fn connector(&self) -> &str {
         &self.request.options.values["connector"]
     }

@@ -34,6 +34,11 @@ impl Census {
         self.0.values().sum()
     }
 
+    /// The start of the first day that has rows.
+    pub fn first_day(&self) -> Option<Time> {
+        self.0.keys().next().map(|day| day * DAY)
+    }
+
     /// From the day of `from` on, the days on which `other` has fewer rows: their starts, and by how many.
     pub fn lacked_by(&self, other: &Self, from: Time) -> impl Iterator<Item = (Time, u64)> {
         let lacked = |(day, rows): (&i64, &u64)| (day * DAY, rows.saturating_sub(*other.0.get(day).unwrap_or(&0)));

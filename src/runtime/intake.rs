@@ -48,6 +48,13 @@ pub struct TableRecord {
     pub backfilled: Option<Backfilled>,
 }
 
+impl TableRecord {
+    /// Whether the job has kept watermarks for the table's partitions.
+    pub fn has_judged_rows(&self) -> bool {
+        self.marks != Marks::default()
+    }
+}
+
 /// What all tables deliver in one step.
 #[derive(Default)]
 pub struct Delivery {

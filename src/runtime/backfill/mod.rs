@@ -13,7 +13,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use samestream_connectors::files::FileSet;
-use samestream_connectors::source::{Ending, LOG_ORDER, SourceKind};
+use samestream_connectors::source::LOG_ORDER;
 use samestream_connectors::storage::is_url;
 use samestream_operators::time::Time;
 use serde::{Deserialize, Serialize};
@@ -107,8 +107,7 @@ impl Backfill {
 /// Refuses a table that cannot be cut by time.
 fn dating(plan: &SourcePlan) -> Result<&Arc<Dating>> {
     let refusal = |reason: &str| UsageError(format!("it cannot have a --backfill: {reason}"));
-    let is_watched = plan.kind == SourceKind::Files && plan.kind.ending(&plan.request.options) == Ending::Never;
-    ensure!(plan.kind == SourceKind::Kafka || is_watched, refusal("it is neither in Kafka nor a watched folder"));
+    ensure!(plan.is_log(), refusal("it is neither in Kafka nor a watched folder"));
     ensure!(
         plan.request.schema.index_of(LOG_ORDER).is_err(),
         refusal("its changes apply in the order of one log, in which those of files have no place")

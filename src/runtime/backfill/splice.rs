@@ -87,8 +87,9 @@ impl Splice {
         self.lake.is_some()
     }
 
-    pub fn into_live(self) -> Value {
-        self.live
+    /// The live source's part of a position, with or without a backfill.
+    pub fn live_of(position: &Value) -> Result<Value> {
+        Ok(Self::stored(position)?.map_or_else(|| position.clone(), |splice| splice.live))
     }
 
     /// It gives the columns of `delivered`: the job's, or its archive's.

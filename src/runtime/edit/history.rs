@@ -6,10 +6,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::HumanCount;
 use itertools::Itertools;
 use samestream_connectors::source::{Ending, Interrupted};
-use samestream_operators::time::{START, Time};
+use samestream_operators::time::{MILLISECOND, START, Time, Times};
 use serde_json::Value;
 
-use super::Edit;
+use super::{Edit, watermark};
 use crate::graph::{BadRowLimit, Job, SourcePlan};
 use crate::runtime::backfill::{Backfill, Backfilled, Splice, Standing};
 use crate::runtime::census::Census;
@@ -19,6 +19,9 @@ use crate::runtime::inputs::{Input, Place, Scope};
 use crate::runtime::intake::{Delivery, Intake, Limit, TableRecord};
 use crate::runtime::setup::Setup;
 use crate::runtime::{TableCounts, period};
+
+/// The job itself judges whether there are too many.
+const ANY_BAD_ROWS: Option<BadRowLimit> = Some(BadRowLimit::Percent(100.0));
 
 pub enum Origin<'a> {
     /// The job has read no row.
@@ -46,6 +49,28 @@ pub fn remedy(plan: &SourcePlan) -> String {
     format!("Pass --backfill {}=PATH, undo the edit, or start afresh with another --state", plan.name)
 }
 
+/// Counts a table's rows up to its present end. `visit` gets their event times, if the job uses those, and the clock's.
+pub fn read_through<'a>(
+    mut intake: Intake<'a>,
+    setup: &Setup,
+    mut visit: impl FnMut(Times, Time),
+) -> Result<Intake<'a>> {
+    (intake.census, intake.max_bad_rows) = (Some(Census::default()), ANY_BAD_ROWS);
+    while !intake.status.caught_up {
+        ensure!(!setup.signals.stopping(), Interrupted);
+        let (mut delivery, now_ms) = (Delivery::default(), setup.clock.now_ms());
+        intake.read(setup.budget.step_rows, now_ms, false, &mut delivery)?;
+        let batches = delivery.flows.iter().flat_map(|flow| &flow.batches).filter(|batch| batch.num_rows() > 0);
+        for (batch, timing) in batches.cartesian_product(intake.plan.timing) {
+            visit(Times::of(batch.column(timing.column)), now_ms * MILLISECOND);
+        }
+        if delivery.provenance.is_empty() && !intake.status.partitions.is_empty() {
+            setup.signals.wait(IDLE_WAIT);
+        }
+    }
+    Ok(intake)
+}
+
 enum Rows {
     None,
     Files(Input),
@@ -59,6 +84,8 @@ pub struct History {
     limit: Limit,
     counts: TableCounts,
     census: Census,
+    /// The greatest event time that the clock has reached.
+    newest: Time,
     /// They are the very records that the job has read.
     pub is_exact: bool,
 }
@@ -67,7 +94,7 @@ impl History {
     fn absent(record: &TableRecord) -> Self {
         let limit = record.position.as_ref().map_or(Limit::None, |_| Limit::At(record.watermark.unwrap_or(START)));
         let (counts, census) = Default::default();
-        Self { rows: Rows::None, limit, counts, census, is_exact: record.counts.rows == 0 }
+        Self { rows: Rows::None, limit, counts, census, newest: START, is_exact: record.counts.rows == 0 }
     }
 
     /// It ends with the checkpoint's watermark.
@@ -81,23 +108,15 @@ impl History {
                 Intake::new(plan, Some(source), TableRecord::default())
             }
         };
-        // The job went on past them.
-        (intake.limit, intake.max_bad_rows) = (self.limit, Some(BadRowLimit::Percent(100.0)));
+        (intake.limit, intake.max_bad_rows) = (self.limit, ANY_BAD_ROWS);
         Ok(intake)
     }
 
     /// Reads the rows through, with no operators, so that a refusal comes before the work.
     fn counted(mut self, plan: &SourcePlan, setup: &Setup) -> Result<Self> {
-        let mut intake = self.open(plan, setup)?;
-        intake.census = Some(Census::default());
-        while !intake.status.ended {
-            ensure!(!setup.signals.stopping(), Interrupted);
-            let mut delivery = Delivery::default();
-            intake.read(setup.budget.step_rows, setup.clock.now_ms(), false, &mut delivery)?;
-            if delivery.provenance.is_empty() && !intake.status.partitions.is_empty() {
-                setup.signals.wait(IDLE_WAIT);
-            }
-        }
+        let intake = read_through(self.open(plan, setup)?, setup, |times, now| {
+            self.newest = times.iter().filter(|&time| time <= now).fold(self.newest, Time::max);
+        })?;
         (self.counts, self.census) = (intake.counts, intake.census.unwrap_or_default());
         Ok(self)
     }
@@ -143,7 +162,7 @@ impl Finder<'_> {
             (Origin::Kept(place), _) => Rows::Files(place.list(plan)?),
             (Origin::Backfill(path), None) => Rows::Files(Place::Given(path.to_string_lossy().into()).list(plan)?),
             (Origin::Backfill(path), Some(position)) => {
-                let end = Splice::stored(position)?.map_or_else(|| position.clone(), Splice::into_live);
+                let end = Splice::live_of(position)?;
                 let standing = Standing { position: &end, watermark: record.watermark.filter(|&at| at > START) };
                 Rows::Spliced(self.backfill.splice((self.job, plan), path, Some(&standing), self.setup)?, end)
             }
@@ -224,6 +243,21 @@ impl Edit<'_> {
                 record.backfilled.get_or_insert(Backfilled::ForEdit);
             }
             found[table] = Some((history, needs[table]));
+        }
+        for (table, (plan, found)) in job.sources.iter().zip(&mut found).enumerate() {
+            let Some(((history, need), record)) = found.as_mut().zip(stored.tables.get_mut(&plan.name)) else {
+                continue;
+            };
+            if let Some(from) = need.filter(|&from| from > START && history.census.first_day() > Some(from)) {
+                tracing::warn!(
+                    "{}, but the job began later, so it has only the rows since",
+                    self.need_text(table, from)
+                );
+            }
+            let first = watermark::first(plan, record, history.newest, setup);
+            if let Some(first) = first.with_context(|| format!("table `{}`", plan.name))? {
+                (record.watermark, history.limit) = (Some(first), Limit::At(first));
+            }
         }
         Ok(found.into_iter().map(|found| found.map(|(history, _)| history)).collect())
     }

@@ -8,6 +8,7 @@
 mod explain;
 mod history;
 mod warm;
+mod watermark;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -53,6 +53,20 @@ fn from_an_edit_on_the_results_are_those_of_the_new_sql() {
 }
 
 #[test]
+fn a_table_that_gains_its_first_time_based_step_repeats_only_the_rows_that_must_wait() {
+    for (unread, first_again) in [(events(240..300), FIRST_WAITING), (events(240..300) + &events(200..201), 200)] {
+        let folder = running(&(table(ARCHIVED) + &sink("result", "SELECT id FROM events")));
+        folder.write("in/2.jsonl", &unread);
+        write_job(&folder, &(table(ARCHIVED) + &sink("result", &sums(24))));
+        folder.succeeds(DRAINED).says(" 0 set aside");
+        let mut replay = replayed(&folder, &(events(0..240) + &unread), "result");
+        replay.retain(|row| row["id"].as_i64() >= Some(first_again));
+        assert_eq!(folder.lines("result").into_iter().filter(|row| row.get("total").is_some()).collect_vec(), replay);
+        folder.succeeds("verify job.sql");
+    }
+}
+
+#[test]
 fn a_new_sink_is_warmed_through_a_step_that_is_kept() {
     let sql = table(ARCHIVED) + &sink("result", &sums(24));
     let folder = running(&sql);
