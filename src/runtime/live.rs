@@ -189,8 +189,7 @@ impl<'a> Run<'a> {
             intakes.push(intake.with_context(|| format!("table `{}`", plan.name))?);
         }
         let resources = setup.budget.resources(self.work.join("db"), changes)?;
-        let mut outline = Outline::of(job, changes);
-        outline.other_history = stored.map(|stored| stored.outline.other_history.clone()).unwrap_or_default();
+        let mut outline = Outline::of(job, changes, stored.map(|stored| &stored.outline));
         if let Some((warming, stored)) = warming.zip(stored) {
             monitor.starting("warming its new steps");
             let ends = (&mut intakes[..], &mut outputs, &mut outlets[..]);

@@ -40,6 +40,11 @@ impl Tally {
         Ok(Self { rows: weights.iter().sum(), sum: sum(&rows), columns: cells.iter().map(sum).collect() })
     }
 
+    /// Of the rows that have been added since it was `earlier`. It keeps nothing of single columns.
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self { rows: self.rows - earlier.rows, sum: self.sum.wrapping_sub(earlier.sum), columns: Vec::new() }
+    }
+
     pub fn matches(&self, other: &Self) -> bool {
         (self.rows, self.sum) == (other.rows, other.sum)
     }

@@ -10,7 +10,7 @@ mod history;
 mod warm;
 mod watermark;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
@@ -24,6 +24,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::backfill::{Backfill, Splice};
 use super::committer::JobRecord;
 use super::scratch::Scratch;
+use super::tally::Tally;
 use super::{period, tables};
 use crate::graph::{Job, Node, SinkPlan, Step};
 pub use explain::explain_state;
@@ -42,14 +43,24 @@ pub struct Outline {
     steps: Option<BTreeMap<String, String>>,
     /// The sinks that an edit warmed from other rows than the job had read, or from none.
     #[serde(default)]
-    pub other_history: BTreeSet<String>,
+    pub warmed_apart: BTreeMap<String, Warmed>,
+}
+
+/// Where an edit left a sink.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Warmed {
+    /// By table.
+    pub watermarks: BTreeMap<String, Time>,
+    pub tally: Tally,
 }
 
 impl Outline {
-    pub fn of(job: &Job, changes: bool) -> Self {
+    pub fn of(job: &Job, changes: bool, earlier: Option<&Self>) -> Self {
+        let mut warmed_apart = earlier.map(|earlier| earlier.warmed_apart.clone()).unwrap_or_default();
+        warmed_apart.retain(|name, _| job.sinks.iter().any(|sink| sink.name == *name));
         let stateful = (0..job.nodes.len()).filter(|&node| keeps_state(&job.nodes[node]));
         let steps = stateful.map(|node| (step_key(job, node, changes), step_name(job, node))).collect();
-        Self { sinks: sink_ids(job, changes), steps: Some(steps), other_history: BTreeSet::new() }
+        Self { sinks: sink_ids(job, changes), steps: Some(steps), warmed_apart }
     }
 
     /// For a checkpoint taken before these keyed sinks have been given their new tables.

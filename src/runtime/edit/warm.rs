@@ -1,5 +1,6 @@
 //! Brings an edited job's new steps up to its checkpoint.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -9,10 +10,11 @@ use parking_lot::Mutex;
 use samestream_connectors::sink::{Blackhole, LastOfEach, Sink};
 use samestream_connectors::source::Interrupted;
 use samestream_operators::Resources;
+use samestream_operators::time::Time;
 use samestream_state::Store;
 
 use super::history::History;
-use super::{Edit, Outline, is_restated};
+use super::{Edit, Outline, Warmed, is_restated};
 use crate::graph::SinkPlan;
 use crate::runtime::backfill::Backfill;
 use crate::runtime::committer::JobRecord;
@@ -100,34 +102,37 @@ impl<'a> Warming<'a> {
         let rejects =
             NewRejects { tables: new_tables.map(|(plan, _)| plan.name.clone()).collect(), rows: Arc::default() };
         let set_aside = rejects.rows.clone();
-        let given = self.compute(intakes, Outputs::new(job, sinks, Box::new(rejects)), resources, (setup, settings))?;
+        let stand_ins = Outputs::new(job, sinks, Box::new(rejects));
+        let (given, watermarks) = self.compute(intakes, stand_ins, resources, (setup, settings))?;
 
-        for (place, (plan, given)) in job.sinks.iter().zip(given.sinks).enumerate() {
+        outlets.iter_mut().for_each(|outlet| outlet.restatement = tables[outlet.place].lock().take());
+        for ((plan, output), given) in job.sinks.iter().zip(&mut outputs.sinks).zip(given.sinks) {
             let Some(tally) = given.tally else { continue };
             check_keys(plan, &tally, stored)?;
-            outputs.sinks[place].tally = Some(tally);
-            let mut own = outlets.iter_mut().filter(|outlet| outlet.place == place);
-            own.next().into_iter().for_each(|outlet| outlet.restatement = tables[place].lock().take());
-            let is_alike = |table: usize| match (&self.histories[table], stored.tables.get(&job.sources[table].name)) {
-                (Some(history), Some(record)) => history.is_like(record),
-                _ => true,
-            };
-            outline.other_history.remove(&plan.name);
-            outline
-                .other_history
-                .extend((!job.sources_of(plan.node).into_iter().all(is_alike)).then(|| plan.name.clone()));
+            outline.warmed_apart.remove(&plan.name);
+            if !job.sources_of(plan.node).into_iter().all(|table| self.has_own_history(table, stored)) {
+                let warmed = Warmed { watermarks: watermarks.clone(), tally: tally.clone() };
+                outline.warmed_apart.insert(plan.name.clone(), warmed);
+            }
+            output.tally = Some(tally);
         }
         let results = job.sinks.iter().map(|_| Vec::new()).chain([std::mem::take(&mut *set_aside.lock())]);
         outputs.pack(results.collect()).map(drop)
     }
 
+    fn has_own_history(&self, table: usize, stored: &JobRecord) -> bool {
+        let record = stored.tables.get(&self.edit.job.sources[table].name);
+        self.histories[table].as_ref().zip(record).is_none_or(|(history, record)| history.is_like(record))
+    }
+
+    /// Also returns the watermark that each table has come to.
     fn compute(
         &self,
         live: &mut [Intake<'a>],
         outputs: Outputs,
         resources: &Resources,
         (setup, settings): (&Setup, &'a Settings),
-    ) -> Result<Outputs> {
+    ) -> Result<(Outputs, BTreeMap<String, Time>)> {
         let (edit, job, tables) = (&self.edit, self.edit.job, self.edit.warmed_tables());
         let mut intakes = Vec::new();
         for (table, (plan, history)) in job.sources.iter().zip(&self.histories).enumerate() {
@@ -152,12 +157,13 @@ impl<'a> Warming<'a> {
         driver.drive(None)?;
         ensure!(!setup.signals.stopping(), Interrupted);
         driver.executor.save_some(|node| !edit.kept[node])?;
+        let watermarks = driver.intakes.iter().map(|intake| (intake.plan.name.clone(), intake.watermark)).collect();
         swap_new(&mut driver.intakes);
         drop((driver.executor, doubles));
         if folder.exists() {
             std::fs::remove_dir_all(&folder).with_context(|| format!("cannot remove {}", folder.display()))?;
         }
-        Ok(driver.outputs)
+        Ok((driver.outputs, watermarks))
     }
 }
 

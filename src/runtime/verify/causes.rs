@@ -15,16 +15,16 @@ pub fn likely(job: &Job, sink: &SinkPlan, standing: &Standing, replayed: &Progre
         stored if stored != planned.get(&sink.name) => {
             return vec![format!("other SQL: the job that ran computes `{}` differently", sink.name)];
         }
-        _ if standing.record.outline.other_history.contains(&sink.name) => {
-            return vec![format!(
-                "an edit: `{}` was not warmed from just the rows that the job had read, so it agrees only with an \
-                 --input that starts with those that it was warmed from",
-                sink.name
-            )];
-        }
         _ => {}
     }
     let (mut proven, mut possible) = (Vec::new(), Vec::new());
+    if standing.record.outline.warmed_apart.contains_key(&sink.name) {
+        possible.push(format!(
+            "an edit: `{}` was not warmed from just the rows that the job had read. It needs an --input that has \
+             those that it was warmed from, and a time-based step to tell its results since",
+            sink.name
+        ));
+    }
     for source in job.sources_of(sink.node) {
         let (plan, table) = (&job.sources[source], &standing.tables[source]);
         let live = standing.record.tables.get(&plan.name).map(|table| table.counts).unwrap_or_default();

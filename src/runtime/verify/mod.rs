@@ -5,10 +5,12 @@
 
 mod causes;
 mod difference;
+mod edits;
 mod rows;
 mod standing;
 mod verdict;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -21,6 +23,7 @@ use super::budget::Budget;
 use super::driver::{Driver, Until};
 use super::executor::Executor;
 use super::inputs::{self, Input, Scope};
+use super::intake::Limit;
 use super::outputs::{Output, Outputs};
 use super::scratch::Scratch;
 use super::tally::Tally;
@@ -68,13 +71,23 @@ impl Verifier<'_> {
         let Replayed { tallies, progress, .. } = self.replay("first", &inputs, &[])?;
         let given = |sink: usize| self.standing.record.given.get(&self.job.sinks[sink].name).map(|given| &given.tally);
         let is_same = |sink: usize| given(sink).is_some_and(|given| given.matches(&tallies[sink]));
-        let differing = (0..tallies.len()).filter(|&sink| !is_same(sink)).collect_vec();
+        let (mut differing, mut same_since_edit) = (Vec::new(), HashMap::new());
+        for sink in (0..tallies.len()).filter(|&sink| !is_same(sink)) {
+            match self.since_edit(sink, &inputs, &tallies[sink])? {
+                Some(verdict) => drop(same_since_edit.insert(sink, verdict)),
+                None => differing.push(sink),
+            }
+        }
         let witnesses = self.witnesses(&differing)?;
         let witnessed = witnesses.iter().map(|(sink, _)| *sink).collect_vec();
         let replayed = if witnessed.is_empty() { Vec::new() } else { self.replay("again", &inputs, &witnessed)?.rows };
 
         let mut sinks = Vec::new();
         for (sink, plan) in self.job.sinks.iter().enumerate() {
+            if let Some(verdict) = same_since_edit.remove(&sink) {
+                sinks.push(verdict);
+                continue;
+            }
             let (live, replay) = (given(sink).cloned().unwrap_or_default(), &tallies[sink]);
             let mut verdict = SinkVerdict::new(&plan.name, [live.rows, replay.rows], is_same(sink));
             let witness = witnesses.iter().find(|(witnessed, _)| *witnessed == sink).map(|(_, rows)| rows);
@@ -119,12 +132,16 @@ impl Verifier<'_> {
 
     /// Replays `inputs` as far as the live job has got, and keeps the rows of the sinks in `kept`.
     fn replay(&self, name: &str, inputs: &[&Input], kept: &[usize]) -> Result<Replayed> {
+        self.replay_to(name, inputs, &self.standing.tables.iter().map(|table| table.limit).collect_vec(), kept)
+    }
+
+    fn replay_to(&self, name: &str, inputs: &[&Input], limits: &[Limit], kept: &[usize]) -> Result<Replayed> {
         let Self { job, settings, .. } = *self;
         let (budget, signals) = (Budget::new(job, settings), Arc::new(Signals::stopped_by(settings.stop.clone())));
         let opening = Opening { position: None, signals: &signals, memory_bytes: budget.source_bytes, replay: true };
         let mut intakes = Vec::new();
-        for ((plan, table), input) in job.sources.iter().zip(&self.standing.tables).zip(inputs) {
-            let intake = input.open(plan, &Scope::up_to(table.limit), &opening);
+        for ((plan, &limit), input) in job.sources.iter().zip(limits).zip(inputs) {
+            let intake = input.open(plan, &Scope::up_to(limit), &opening);
             intakes.push(intake.with_context(|| format!("table `{}`", plan.name))?);
         }
         let folder = self.scratch.path().join(name);

@@ -103,7 +103,8 @@ fn edits_that_rebuild_nothing_need_no_history_and_dropped_state_goes() {
     folder.succeeds(DRAINED);
     check_result(&folder, &events(0..300));
     assert_eq!(ids(&folder.lines("copy")), (240..300).collect_vec());
-    assert!(folder.fails(3, "verify job.sql --input events=all.jsonl").stdout.contains("an edit: `copy`"));
+    let verdict = folder.fails(3, "verify job.sql --input events=all.jsonl").stdout;
+    assert!(verdict.starts_with("result: identical, 63 rows") && verdict.contains("an edit: `copy`"), "{verdict}");
 }
 
 #[test]
@@ -138,6 +139,9 @@ fn an_archive_need_go_back_only_as_far_as_the_new_steps_look() {
     write_job(&folder, &(table(ARCHIVED) + &sink("result", &sums(96))));
     folder.succeeds(DRAINED);
     check_result(&folder, &events(0..300));
+    assert_eq!(folder.succeeds("verify job.sql --input events=all.jsonl").stdout, "result: identical, 63 rows\n");
+    folder.write("all.jsonl", events(0..230) + &events(231..300));
+    folder.fails(3, "verify job.sql --input events=all.jsonl");
 }
 
 #[test]
