@@ -61,6 +61,16 @@ impl Job {
         self.nodes.iter().zip(self.feeding([node])).rev().filter_map(source).unique().collect()
     }
 
+    /// Its SQL with every included file in place, so that another machine can plan it.
+    pub fn text(&self) -> &str {
+        &self.script.whole
+    }
+
+    /// The name and columns of each result. A closing `SELECT` is named `SELECT`.
+    pub fn results(&self) -> impl Iterator<Item = (&str, &SchemaRef)> {
+        self.sinks.iter().map(|sink| (sink.name.as_str(), &sink.schema))
+    }
+
     /// Whether its only result is a closing `SELECT`.
     pub fn only_prints(&self) -> bool {
         self.sinks.iter().all(|sink| sink.target.is_none())
@@ -106,7 +116,7 @@ impl SourcePlan {
     }
 
     pub fn connector(&self) -> &str {
-        &self.request.options.values["connector"]
+        self.request.options.values.get("connector").map_or("an input", String::as_str)
     }
 
     /// Where its delivered rows have these declared columns, and then the origin.

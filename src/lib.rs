@@ -2,6 +2,11 @@
 //!
 //! Plan a [`Job`], then [`run`] or [`replay`] it, and [`verify`] that the two agree.
 
+// The command uses the library as any other program would.
+extern crate self as samestream;
+
+#[doc(hidden)]
+pub mod cli;
 mod explain;
 mod graph;
 mod http;
@@ -12,6 +17,7 @@ mod sql;
 pub use graph::Job;
 pub use http::Listener;
 pub use monitor::Status;
+pub use runtime::{ArrowInput, Period, Receiver, rejected_schema, replay_arrow, stages};
 pub use runtime::{
     Backfill, Clock, Host, Observer, Progress, ReplayOptions, RunOptions, Scheduler, Settings, SinkVerdict,
     TableCounts, Until, UsageError, Verdict, VerifyOptions, analyze, explain_state, replay, run, run_with, status,
@@ -19,6 +25,7 @@ pub use runtime::{
 };
 pub use samestream_connectors::files::Format;
 pub use samestream_connectors::infer::infer;
+pub use samestream_connectors::memory::Batches;
 pub use samestream_connectors::options::Variables;
 pub use sql::{Function, SqlError};
 pub use {arrow, datafusion_expr};

@@ -1,5 +1,8 @@
-mod cli;
+use samestream::cli;
+
+#[global_allocator]
+static ALLOCATOR: cli::Allocator = cli::Allocator;
 
 fn main() -> std::process::ExitCode {
-    cli::main()
+    cli::main(std::env::args_os()).into()
 }

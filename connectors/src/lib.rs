@@ -13,6 +13,7 @@ mod json;
 mod kafka;
 mod layout;
 mod lines;
+pub mod memory;
 pub mod options;
 mod protobuf;
 pub mod sink;

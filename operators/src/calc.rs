@@ -11,7 +11,7 @@ use datafusion_physical_expr::PhysicalExpr;
 use rayon::prelude::*;
 
 use crate::score::Role;
-use crate::{Blueprint, Flow, Operator, Resources, SetAside};
+use crate::{Blueprint, Flow, KeyedInput, Operator, Resources, SetAside};
 
 #[derive(Clone)]
 pub struct Expression {
@@ -93,6 +93,10 @@ impl Blueprint for Calc {
 
     fn keeps_state(&self) -> bool {
         false
+    }
+
+    fn keyed_inputs(&self) -> Vec<&KeyedInput> {
+        Vec::new()
     }
 }
 

@@ -33,6 +33,10 @@ impl Blueprint for InOrder {
     fn role(&self) -> Result<Role, &'static str> {
         Ok(Role::Picks(self.columns.clone()))
     }
+
+    fn keyed_inputs(&self) -> Vec<&KeyedInput> {
+        vec![&self.input]
+    }
 }
 
 struct Pass {

@@ -27,7 +27,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use samestream_state::{Pool, Store};
 
-pub use keyed::{KeyedInput, Measures};
+pub use keyed::{KeyedInput, Measures, compact, own_bytes};
 use score::{Inspect, Role};
 use time::Time;
 
@@ -76,6 +76,9 @@ pub trait Blueprint: Send + Sync {
     fn keeps_state(&self) -> bool {
         true
     }
+
+    /// For each input, the keys whose rows must meet. Empty if it treats each row alone.
+    fn keyed_inputs(&self) -> Vec<&KeyedInput>;
 }
 
 pub trait Operator: Send {

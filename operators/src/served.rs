@@ -50,6 +50,10 @@ impl Blueprint for Served {
     fn role(&self) -> Result<Role, &'static str> {
         Ok(Role::Picks(self.columns.clone()))
     }
+
+    fn keyed_inputs(&self) -> Vec<&KeyedInput> {
+        vec![&self.input]
+    }
 }
 
 struct Keep {

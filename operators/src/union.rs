@@ -5,7 +5,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
 use crate::time::{END, Time};
-use crate::{Blueprint, Flow, Operator, Resources, SetAside, pick};
+use crate::{Blueprint, Flow, KeyedInput, Operator, Resources, SetAside, pick};
 
 #[derive(Clone)]
 pub struct Union {
@@ -21,6 +21,10 @@ impl Blueprint for Union {
 
     fn keeps_state(&self) -> bool {
         false
+    }
+
+    fn keyed_inputs(&self) -> Vec<&KeyedInput> {
+        Vec::new()
     }
 }
 
@@ -45,6 +49,10 @@ impl Blueprint for Constant {
 
     fn keeps_state(&self) -> bool {
         false
+    }
+
+    fn keyed_inputs(&self) -> Vec<&KeyedInput> {
+        Vec::new()
     }
 }
 

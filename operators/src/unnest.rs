@@ -8,7 +8,7 @@ use arrow::compute::{cast, take};
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
-use crate::{BATCH_ROWS, Blueprint, Flow, Operator, Resources, SetAside};
+use crate::{BATCH_ROWS, Blueprint, Flow, KeyedInput, Operator, Resources, SetAside};
 
 #[derive(Clone)]
 pub struct Unnest {
@@ -55,6 +55,10 @@ impl Blueprint for Unnest {
 
     fn keeps_state(&self) -> bool {
         false
+    }
+
+    fn keyed_inputs(&self) -> Vec<&KeyedInput> {
+        Vec::new()
     }
 }
 

@@ -2,12 +2,10 @@
 
 use std::ffi::c_long;
 
-use mimalloc::{MiMalloc, sys};
-
 /// Steps allocate and free large buffers on many threads, which the system's allocator hands back to
 /// the kernel each time.
-#[global_allocator]
-static ALLOCATOR: MiMalloc = MiMalloc;
+pub use mimalloc::MiMalloc as Allocator;
+use mimalloc::sys;
 
 /// The next step needs again what the last one freed, and the kernel would have to zero it afresh.
 const FREE_MEMORY_KEPT_MS: c_long = 30_000;

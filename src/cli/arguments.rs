@@ -202,7 +202,8 @@ fn pair<T: From<String>>(text: &str) -> Result<(String, T), &'static str> {
         .ok_or("expected a name, `=` and a value")
 }
 
-fn memory(text: &str) -> Result<usize, String> {
+/// A size such as `4GiB`, in bytes.
+pub fn memory(text: &str) -> Result<usize, String> {
     let size: ByteSize = text.parse()?;
     if size < LEAST_MEMORY { Err(format!("the least is {LEAST_MEMORY}")) } else { Ok(size.as_u64() as usize) }
 }

@@ -1,6 +1,6 @@
-//! The `samestream` command.
+//! The `samestream` command. It is in the library so that the Python package can carry it too.
 
-mod allocator;
+pub mod allocator;
 mod arguments;
 mod demo;
 mod examples;
@@ -8,15 +8,17 @@ mod listen;
 mod log;
 mod report;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use samestream::{Backfill, Job, ReplayOptions, RunOptions, Settings, SqlError, UsageError, Variables, VerifyOptions};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+pub use allocator::Allocator;
+pub use arguments::memory as parse_memory;
 use arguments::{Arguments, Command, Common};
 
 /// `verify` has printed a difference.
@@ -24,23 +26,24 @@ use arguments::{Arguments, Command, Common};
 #[error("the replay differs from the live job")]
 struct Different;
 
-pub fn main() -> ExitCode {
+/// Returns the exit status.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     allocator::configure();
-    let Arguments { command, common } = Arguments::parse();
+    let Arguments { command, common } = Arguments::parse_from(arguments);
     match execute(command, &common) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<Different>() => ExitCode::from(3),
+        Ok(()) => 0,
+        Err(error) if error.is::<Different>() => 3,
         // The reader of our output has all that it wants, as `head` does.
         Err(error)
             if error
                 .downcast_ref::<std::io::Error>()
                 .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
         {
-            ExitCode::SUCCESS
+            0
         }
         Err(error) => {
             log::failure(&error);
-            ExitCode::from(if error.is::<SqlError>() || error.is::<UsageError>() { 2 } else { 1 })
+            if error.is::<SqlError>() || error.is::<UsageError>() { 2 } else { 1 }
         }
     }
 }

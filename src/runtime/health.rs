@@ -19,7 +19,7 @@ pub struct Health {
     any_on_time: bool,
     /// The position and reason of the first in this run. It may quote data, so it is not stored.
     #[serde(skip)]
-    example: Option<String>,
+    pub example: Option<String>,
     #[serde(skip)]
     warned: bool,
 }

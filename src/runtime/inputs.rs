@@ -50,6 +50,9 @@ impl Place {
             }
             (Some((_, path)), _) => Self::Given(path.to_string_lossy().into_owned()),
             _ if plan.archive.is_some() => Self::Archive(options.required(ArchivePlan::PATH)?),
+            _ if options.values.is_empty() => {
+                bail!(UsageError(format!("it has no 'connector', so pass --input {}=PATH", plan.name)))
+            }
             (None, SourceKind::Files) => Self::Own(options.required("path")?),
             (None, SourceKind::Datagen) => Self::Generated,
             (None, SourceKind::Kafka | SourceKind::Stdin) => bail!(UsageError(format!(

@@ -11,9 +11,50 @@ use samestream_operators::join::{Span, UNBOUNDED};
 use samestream_operators::time::{END, START, Time};
 
 use super::UsageError;
+use super::inputs::Scope;
+use super::intake::Limit;
 use crate::graph::{Job, ResultTime, SinkPlan, Step};
 
 pub const ALWAYS: Range<Time> = START..END;
+
+/// Which results a replay gives. The default is all of them.
+#[derive(Clone, Default)]
+pub struct Period {
+    /// The first result time to keep, such as `2025-03-01`.
+    pub from: Option<String>,
+    /// The first result time to leave out.
+    pub to: Option<String>,
+    /// Leaves out the results that later rows could still change.
+    pub until_caught_up: bool,
+    /// Reads an archive as if no row had been late.
+    pub include_late: bool,
+}
+
+impl Period {
+    /// What to read of each table, and to keep of each sink.
+    pub(super) fn plan(&self, job: &Job) -> Result<(Vec<Scope>, Vec<Option<Selection>>)> {
+        self.until_caught_up.then(|| check_caught_up(job)).transpose()?;
+        let period = parse(job, self.from.as_deref(), self.to.as_deref())?;
+        let scope = |times: Range<Time>| match self.until_caught_up {
+            // Only the newest rows tell which results are final.
+            true => Scope { include_late: self.include_late, times: times.start..END, limit: Limit::CaughtUp },
+            false => Scope { include_late: self.include_late, times, limit: Limit::None },
+        };
+        let selections = job.sinks.iter().map(|sink| Selection::of(sink, &period)).collect::<Result<_>>()?;
+        Ok((needed(job, &period).into_iter().map(scope).collect(), selections))
+    }
+}
+
+fn check_caught_up(job: &Job) -> Result<()> {
+    let updating = job.sinks.iter().filter(|sink| sink.weight.is_some());
+    let mut open = updating.map(|sink| format!("the updating result `{}`", sink.name));
+    match open.next().or_else(|| job.waits.first().map(|(_, what)| what.clone())) {
+        Some(what) => bail!(UsageError(format!(
+            "--until caught-up keeps only results that are final, but {what} is not until the input ends"
+        ))),
+        None => Ok(()),
+    }
+}
 
 fn zone(job: &Job) -> Result<Tz> {
     Ok(job.zone.as_deref().unwrap_or("+00:00").parse()?)

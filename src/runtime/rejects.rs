@@ -28,6 +28,11 @@ static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     ))
 });
 
+/// The columns of a row that is set aside.
+pub fn rejected_schema() -> SchemaRef {
+    SCHEMA.clone()
+}
+
 /// In `parent`, which is `--state` or `--out`. Someone may be waiting to see these rows.
 pub fn sink(parent: &Location, writer: Writer) -> Result<FileSink> {
     let layout = FileLayout { rollover: Duration::from_mins(1), ..FileLayout::new(Format::Json) };

@@ -3,21 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use samestream_connectors::files::Format;
 use samestream_connectors::sink::{FileLayout, FileSink, Occasion, Print, Seal, Sink, SinkKind, Writer};
 use samestream_connectors::source::{Opening, Signals};
 use samestream_connectors::storage::is_url;
-use samestream_operators::time::END;
 
 use super::budget::Budget;
 use super::driver::{Driver, Until};
 use super::executor::Executor;
-use super::inputs::{self, Place, Scope};
-use super::intake::Limit;
+use super::inputs::{self, Place};
 use super::outputs::{Output, Outputs};
-use super::period::{self, Selection};
+use super::period::Period;
 use super::replay_folder::ReplayFolder;
 use super::{Progress, Settings, UsageError, execute, rejects};
 use crate::graph::{Job, SinkPlan};
@@ -58,21 +56,18 @@ impl ReplayOptions {
 /// Replays a job over files. It writes only under `out`, never to a declared sink.
 pub fn replay(job: &Job, options: &ReplayOptions, settings: &Settings) -> Result<Progress> {
     inputs::check_names(job, &options.inputs)?;
-    options.until_caught_up.then(|| check_caught_up(job)).transpose()?;
-    let period = period::parse(job, options.from.as_deref(), options.to.as_deref())?;
-    let selections: Vec<_> = job.sinks.iter().map(|sink| Selection::of(sink, &period)).try_collect()?;
+    let ReplayOptions { until_caught_up, include_late, .. } = *options;
+    let period = Period { from: options.from.clone(), to: options.to.clone(), until_caught_up, include_late };
+    let (scopes, selections) = period.plan(job)?;
     execute(job, settings, || {
         let (budget, signals) = (Budget::new(job, settings), Arc::new(Signals::stopped_by(settings.stop.clone())));
         let opening = Opening { position: None, signals: &signals, memory_bytes: budget.source_bytes, replay: true };
         let mut intakes = Vec::new();
-        for (plan, times) in job.sources.iter().zip(period::needed(job, &period)) {
-            // Only the newest rows tell which results are final.
-            let (times, limit) =
-                if options.until_caught_up { (times.start..END, Limit::CaughtUp) } else { (times, Limit::None) };
+        for (plan, scope) in job.sources.iter().zip(&scopes) {
             let open = || {
                 let place = Place::of(plan, &options.inputs)?;
                 place.path().map(|path| check_apart(Path::new(path), &options.out)).transpose()?;
-                place.list(plan)?.open(plan, &Scope { include_late: options.include_late, times, limit }, &opening)
+                place.list(plan)?.open(plan, scope, &opening)
             };
             intakes.push(open().with_context(|| format!("table `{}`", plan.name))?);
         }
@@ -114,17 +109,6 @@ pub fn replay(job: &Job, options: &ReplayOptions, settings: &Settings) -> Result
         folder.finish(!seals.is_empty())?;
         Ok(progress)
     })
-}
-
-fn check_caught_up(job: &Job) -> Result<()> {
-    let updating = job.sinks.iter().filter(|sink| sink.weight.is_some());
-    let mut open = updating.map(|sink| format!("the updating result `{}`", sink.name));
-    match open.next().or_else(|| job.waits.first().map(|(_, what)| what.clone())) {
-        Some(what) => bail!(UsageError(format!(
-            "--until caught-up keeps only results that are final, but {what} is not until the input ends"
-        ))),
-        None => Ok(()),
-    }
 }
 
 fn check_apart(input: &Path, out: &Path) -> Result<()> {

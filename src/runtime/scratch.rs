@@ -35,8 +35,13 @@ impl Scratch {
     }
 
     pub fn temporary() -> Result<Self> {
+        Self::under(&std::env::temp_dir())
+    }
+
+    /// In a folder that other runs may share.
+    pub fn under(parent: &Path) -> Result<Self> {
         // A folder whose lock is free was left by a crash.
-        for entry in std::env::temp_dir().read_dir()?.flatten() {
+        for entry in parent.read_dir()?.flatten() {
             if entry.file_name().to_string_lossy().starts_with(TEMPORARY)
                 && File::open(entry.path().join(LOCK)).is_ok_and(|file| file.try_lock().is_ok())
             {
@@ -44,7 +49,7 @@ impl Scratch {
             }
         }
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        let path = tempfile::Builder::new().prefix(TEMPORARY).permissions(private).tempdir()?.keep();
+        let path = tempfile::Builder::new().prefix(TEMPORARY).permissions(private).tempdir_in(parent)?.keep();
         // It gets its name only once it is held.
         let held = Lock::take(&path.join("new"))?;
         std::fs::rename(path.join("new"), path.join(LOCK))?;

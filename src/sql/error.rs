@@ -9,8 +9,18 @@ use samestream_connectors::options::{OptionError, likely};
 
 /// A fault in a job's SQL, with its file, line and column.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct SqlError(String);
+#[error("{text}")]
+pub struct SqlError {
+    text: String,
+    place: Option<(String, u64, u64)>,
+}
+
+impl SqlError {
+    /// The file, line and column, counted from 1.
+    pub fn place(&self) -> Option<(&str, u64, u64)> {
+        self.place.as_ref().map(|(file, line, column)| (file.as_str(), *line, *column))
+    }
+}
 
 pub(crate) type Result<T, E = Problem> = std::result::Result<T, E>;
 
@@ -133,6 +143,8 @@ struct File {
 #[derive(Default)]
 pub(crate) struct Script {
     files: Vec<File>,
+    /// The job as one text, with each `INCLUDE` replaced by its file.
+    pub whole: String,
     /// By table and key. The empty key is the table itself.
     pub options: BTreeMap<(String, String), Location>,
 }
@@ -164,14 +176,15 @@ impl Script {
             Place::Unknown | Place::Word(_) => (None, false),
         };
         let Some(Location { line, column }) = location else {
-            return SqlError(format!("{}: {message}", self.files[0].name));
+            return SqlError { text: format!("{}: {message}", self.files[0].name), place: None };
         };
         let file = self.files.iter().rfind(|file| file.lines_before < line).unwrap_or(&self.files[0]);
         let head = format!("{}:{}:{column}: {message}", file.name, line - file.lines_before);
         // A line that holds options may hold a password.
         let may_quote = quote && !self.options.iter().any(|((_, key), option)| !key.is_empty() && option.line == line);
-        SqlError(
-            match file
+        SqlError {
+            place: Some((file.name.clone(), line - file.lines_before, column)),
+            text: match file
                 .text
                 .lines()
                 .nth((line - file.lines_before) as usize - 1)
@@ -182,6 +195,6 @@ impl Script {
                 }
                 None => head,
             },
-        )
+        }
     }
 }

@@ -65,6 +65,10 @@ impl Table {
     }
 
     pub fn source_kind(&self) -> Result<SourceKind> {
+        // With no options, it is whatever a replay is given.
+        if self.options.values.is_empty() {
+            return Ok(SourceKind::Files);
+        }
         Ok(SourceKind::of(&self.options, &SOURCE_OPTIONS)?)
     }
 

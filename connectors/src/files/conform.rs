@@ -30,6 +30,10 @@ pub fn find_name(names: &[impl AsRef<str>], name: &str) -> Result<Option<usize>>
     }
 }
 
+pub fn is_text(data_type: &DataType) -> bool {
+    if let DataType::Dictionary(_, values) = data_type { values.is_string() } else { data_type.is_string() }
+}
+
 /// `unit` is that of timestamps stored as numbers.
 pub fn conform(array: &ArrayRef, to: &DataType, unit: Option<TimeUnit>) -> Result<(ArrayRef, Failures)> {
     use DataType as T;
@@ -41,6 +45,12 @@ pub fn conform(array: &ArrayRef, to: &DataType, unit: Option<TimeUnit>) -> Resul
     Ok(match (array.data_type(), to) {
         (from, _) if from == to => (array.clone(), Vec::new()),
         (T::Null, _) => (new_null_array(to, array.len()), Vec::new()),
+        // Data frames have several layouts for the same values.
+        (from, _) if is_text(from) && *from != T::Utf8View => conform(&cast(array, &T::Utf8View)?, to, unit)?,
+        (T::Dictionary(_, values), _) => conform(&cast(array, values)?, to, unit)?,
+        (T::LargeList(item) | T::FixedSizeList(item, _) | T::ListView(item) | T::LargeListView(item), T::List(_)) => {
+            conform(&cast(array, &T::List(item.clone()))?, to, unit)?
+        }
         (T::Struct(found), T::Struct(fields)) => {
             let (row, mut columns, mut failures) = (array.as_struct(), Vec::new(), Vec::new());
             for field in fields {
@@ -77,7 +87,7 @@ pub fn conform(array: &ArrayRef, to: &DataType, unit: Option<TimeUnit>) -> Resul
                 by_parent(map.offsets(), failures),
             )
         }
-        (from, to) if from.is_nested() || to.is_nested() => bail!("it is {from} in the file, but is declared {to}"),
+        (from, to) if from.is_nested() || to.is_nested() => bail!("it is {from} in the input, but is declared {to}"),
         (T::Timestamp(from, zone), T::Timestamp(..)) => retime(array, *from, zone.is_some(), to)?,
         (T::Date32, T::Timestamp(..)) => {
             retime(&cast(array, &T::Timestamp(TimeUnit::Second, None))?, TimeUnit::Second, false, to)?
@@ -87,7 +97,7 @@ pub fn conform(array: &ArrayRef, to: &DataType, unit: Option<TimeUnit>) -> Resul
             bail!("it holds numbers: set 'timestamp-unit' to 's', 'ms', 'us' or 'ns'")
         }
         (from, T::Float32 | T::Float64) if from.is_integer() || from.is_floating() => (cast(array, to)?, Vec::new()),
-        (from, T::Int64) if from.is_signed_integer() => (cast(array, to)?, Vec::new()),
+        (T::Int8 | T::Int16 | T::Int32 | T::UInt8 | T::UInt16 | T::UInt32, T::Int64) => (cast(array, to)?, Vec::new()),
         // Everything else means what the same value would mean in JSON.
         _ => {
             let text = cast(array, &T::Utf8View)?;

@@ -10,6 +10,7 @@ mod parquet;
 mod remote;
 mod set;
 mod streamed;
+pub(crate) mod typed;
 mod watch;
 
 use std::sync::{Arc, OnceLock};
@@ -103,6 +104,8 @@ struct Files {
 
 /// Opens a table's own 'path', and watches that if asked to.
 pub(crate) fn open_declared(request: &Request, opening: &Opening) -> Result<Box<dyn Source>> {
+    // A table with no options is for a replay that is given its rows.
+    request.options.require("connector")?;
     let (options, path) = (&request.options, request.options.required("path")?);
     match options.duration(MONITOR_INTERVAL)? {
         Some(interval) => {

@@ -5,22 +5,19 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use arrow::array::{AsArray, Int64Array, RecordBatch, new_null_array};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use arrow::array::RecordBatch;
+use arrow::datatypes::TimeUnit;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use parquet::file::reader::ChunkReader;
 use rayon::prelude::*;
 
-use super::conform::{conform, find_field};
+use super::conform::find_field;
 use super::file::Place;
 use super::remote::Fetching;
-use super::{FILES_AT_ONCE, Listed, Names, Reader, footers};
-use crate::format::{columns::in_order, spare};
-use crate::json::{self, column::Column};
-use crate::source::{Chunk, Demand, Fault, LOG_ORDER, Opening, Records, Request, Status};
+use super::{FILES_AT_ONCE, Listed, Names, Reader, footers, typed};
+use crate::source::{Chunk, Demand, Opening, Records, Request, Status};
 
 const BATCH_ROWS: usize = 8192;
 
@@ -141,22 +138,11 @@ impl Footer {
     ) -> Option<Vec<RangeInclusive<i64>>> {
         let (schema, wanted) = (self.metadata.schema(), request.schema.field(column).data_type());
         let field = schema.field(self.columns[column]?);
-        // Text does not sort as its times do, and local times do not where clocks go back.
-        let local =
-            matches!((field.data_type(), wanted), (DataType::Timestamp(_, None), DataType::Timestamp(_, Some(_))));
-        if local || !(field.data_type().is_temporal() || field.data_type().is_integer()) {
-            return None;
-        }
+        typed::has_order_of(field.data_type(), wanted).then_some(())?;
         let statistics = StatisticsConverter::try_new(field.name(), schema, self.metadata.parquet_schema()).ok()?;
-        let DataType::Timestamp(wanted_unit, _) = wanted else { return None };
-        let (tick, groups) = (crate::timestamp::nanos_in(*wanted_unit) / 1000, self.metadata.metadata().row_groups());
-        let micros = |times, unknown: i64| {
-            let ticks = cast(&conform(&times, wanted, unit).ok()?.0, &DataType::Int64).ok()?;
-            let ticks = ticks.as_primitive::<Int64Type>().iter();
-            Some(ticks.map(|ticks| ticks.map_or(unknown, |ticks| ticks.saturating_mul(tick))).collect::<Vec<_>>())
-        };
-        let mins = micros(statistics.row_group_mins(groups).ok()?, i64::MIN)?;
-        let maxes = micros(statistics.row_group_maxes(groups).ok()?, i64::MAX)?;
+        let groups = self.metadata.metadata().row_groups();
+        let mins = typed::micros(&statistics.row_group_mins(groups).ok()?, wanted, unit, i64::MIN)?;
+        let maxes = typed::micros(&statistics.row_group_maxes(groups).ok()?, wanted, unit, i64::MAX)?;
         Some(mins.into_iter().zip(maxes).map(|(min, max)| min..=max).collect())
     }
 }
@@ -213,43 +199,17 @@ impl RowGroup {
     }
 
     fn chunk(&self, batch: &RecordBatch, request: &Request, unit: Option<TimeUnit>) -> Result<Chunk> {
-        let (mut columns, mut faults) = (Vec::new(), Vec::new());
-        for (field, found) in request.schema.fields().iter().zip(&self.footer.columns) {
-            let Some(found) = found.and_then(|found| self.footer.present.binary_search(&found).ok()) else {
-                let places = ((self.first_row + self.rows_read) as i64..).take(batch.num_rows());
-                columns.push(match field.name().as_str() {
-                    LOG_ORDER => Arc::new(Int64Array::from_iter_values(places)),
-                    _ => new_null_array(field.data_type(), batch.num_rows()),
-                });
-                continue;
-            };
-            let conformed = match batch.column(found).as_string_view_opt() {
-                Some(text) if field.data_type().is_temporal() => {
-                    Column::of(request, field.data_type())?.fill(text.iter())
-                }
-                _ => conform(batch.column(found), field.data_type(), unit),
-            };
-            let spare = spare::name_of(field);
-            let (column, failures) = match conformed {
-                Err(_) if spare.is_some() => {
-                    let all = (0..batch.num_rows()).map(|row| (row, String::new()));
-                    (new_null_array(field.data_type(), batch.num_rows()), all.collect())
-                }
-                other => other.with_context(|| format!("column `{}`", field.name()))?,
-            };
-            columns.push(column);
-            faults.extend(failures.into_iter().map(|(row, reason)| match spare {
-                Some(name) => (row, Fault::Undecoded(vec![name.clone()])),
-                None => (row, Fault::Unreadable(format!("`{}`: {reason}", field.name()))),
-            }));
-        }
-        let records = Box::new(From(self.footer.clone(), self.first_row + self.rows_read));
+        let found =
+            |found: &Option<usize>| Some(batch.column(self.footer.present.binary_search(&(*found)?).ok()?).clone());
+        let first_row = self.first_row + self.rows_read;
+        let (rows, faults) =
+            typed::decode(request, unit, self.footer.columns.iter().map(found), first_row, batch.num_rows())?;
         Ok(Chunk {
             partition: 0,
-            rows: json::batch(&request.schema, columns, batch.num_rows())?,
-            faults: in_order(faults),
+            rows,
+            faults,
             received_ms: None,
-            records,
+            records: Box::new(From(self.footer.clone(), first_row)),
         })
     }
 }

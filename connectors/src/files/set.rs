@@ -31,6 +31,22 @@ impl FileSet {
         Ok(Box::new(files))
     }
 
+    /// The files that [`Self::sizes`] named, perhaps on another machine.
+    pub fn named(names: &[String], variables: &Variables) -> Result<Self> {
+        let sets = names.iter().map(|name| Self::find(name, variables)).collect::<Result<Vec<_>>>()?;
+        Ok(Self(sets.into_iter().flat_map(|set| set.0).collect()))
+    }
+
+    /// Each one's name and bytes, in order.
+    pub fn sizes(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.0.iter().map(|file| (&*file.name, file.bytes))
+    }
+
+    /// For a run of a table's files, which follows `files_before` others. Columns that they lack are NULL.
+    pub fn open_part(&self, files_before: usize, request: &Request, opening: &Opening) -> Result<Box<dyn Source>> {
+        Ok(Box::new(Files { sees_all: false, files_before, ..Files::open(self.0.clone(), request, opening)? }))
+    }
+
     /// Whether any lies in a `key=value` folder of this key.
     pub fn has_folder(&self, key: &str) -> bool {
         self.0.iter().any(|file| file.folder_value(key).is_some())
@@ -77,6 +93,10 @@ pub struct ParquetFile {
 impl ParquetFile {
     pub fn name(&self) -> &str {
         &self.file.name
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.file.bytes
     }
 
     pub fn has_column(&self, name: &str) -> bool {

@@ -56,6 +56,10 @@ impl Blueprint for AsOfJoin {
         let right = Reading { input: self.right.input.clone(), reads };
         Ok(Role::Extends(vec![right, Reading { input: self.left.clone(), reads: Vec::new() }]))
     }
+
+    fn keyed_inputs(&self) -> Vec<&KeyedInput> {
+        vec![&self.right.input, &self.left]
+    }
 }
 
 struct Lookup {

@@ -152,6 +152,10 @@ impl Blueprint for Join {
         let tested = columns.iter().filter(|_| self.condition.is_some());
         Ok(Role::Joins { columns: columns.clone(), reads: tested.chain(&input.keys).copied().collect() })
     }
+
+    fn keyed_inputs(&self) -> Vec<&KeyedInput> {
+        self.sides.iter().map(|side| &side.input).collect()
+    }
 }
 
 /// The parts of a key in which a NULL matches nothing.

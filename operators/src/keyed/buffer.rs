@@ -58,7 +58,7 @@ impl Chunk {
 }
 
 /// The size of a column's values, without the buffers that it merely shares.
-fn own_bytes(column: &ArrayRef) -> usize {
+pub fn own_bytes(column: &ArrayRef) -> usize {
     match column.as_string_view_opt() {
         Some(text) => 16 * text.len() + text.total_buffer_bytes_used(),
         None => column.to_data().get_slice_memory_size().unwrap_or(0),
@@ -265,7 +265,7 @@ impl TimeBuffer {
 }
 
 /// Copies text out of the larger buffers that it shares with other rows.
-fn compact(batch: RecordBatch) -> Result<RecordBatch> {
+pub fn compact(batch: RecordBatch) -> Result<RecordBatch> {
     fn column(array: &ArrayRef) -> Result<ArrayRef> {
         if let Some(text) = array.as_string_view_opt() {
             return Ok(std::sync::Arc::new(text.gc()));

@@ -26,6 +26,7 @@ use crate::score::Inspect;
 use crate::time::{END, START, Time};
 use crate::{Flow, Operator, Resources, SetAside};
 pub(crate) use buffer::TimeBuffer;
+pub use buffer::{compact, own_bytes};
 use exchange::Parcel;
 pub(crate) use group::Arrival;
 use load::Load;
@@ -47,6 +48,11 @@ pub struct KeyedInput {
 }
 
 impl KeyedInput {
+    /// For each row, a hash that is equal for rows of one key, in any input of the operator.
+    pub fn hashes(&self, batch: &RecordBatch) -> Result<Vec<u64>> {
+        Ok(self.pack_keys(&self.key_layout(), batch)?.1)
+    }
+
     pub(crate) fn data_type(&self, column: usize) -> &DataType {
         self.schema.field(column).data_type()
     }

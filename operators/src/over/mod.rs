@@ -115,4 +115,8 @@ impl Blueprint for Over {
         let reads = self.calls.iter().flat_map(|(call, _)| &call.arguments).chain(&self.peers).copied().collect();
         Ok(Role::Extends(vec![Reading { input: self.input.clone(), reads }]))
     }
+
+    fn keyed_inputs(&self) -> Vec<&KeyedInput> {
+        vec![&self.input]
+    }
 }

@@ -150,4 +150,8 @@ impl Blueprint for Pattern {
         let search = self.bind(&shape, &mut wanted);
         Keyed::start(id, resources, vec![(self.input.clone(), wanted)], shape, search)
     }
+
+    fn keyed_inputs(&self) -> Vec<&KeyedInput> {
+        vec![&self.input]
+    }
 }

@@ -12,7 +12,7 @@ use crate::aggregate::narrow::Narrow;
 use crate::aggregate::{self, Accumulator, Aggregate, Call, Removal};
 use crate::keyed::{Output, Wanted};
 use crate::packed::{Cell, Layout, Slot};
-use crate::{Blueprint, Operator, Resources};
+use crate::{Blueprint, KeyedInput, Operator, Resources};
 
 /// Gives the keys, then one column for each call. With no keys, the input must bring a row, which
 /// may have the weight 0, for there to be a result.
@@ -36,6 +36,10 @@ impl Blueprint for GroupAggregate {
         let aggregates = Aggregate::bind(others, &input, &mut wanted, &updating.shape(input.key_layout()));
         let may_hold = updating.life == Life::Whole && !updating.streams(resources);
         Ok(Combining { input, weight: updating.weight, narrow, aggregates, wanted, may_hold }.before(keyed, resources))
+    }
+
+    fn keyed_inputs(&self) -> Vec<&KeyedInput> {
+        vec![&self.updating.input]
     }
 }
 

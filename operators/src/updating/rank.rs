@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use super::{Summary, Updating};
 use crate::keyed::{Arrival, Output};
 use crate::packed::{Cell, Layout, Slot, int_word};
-use crate::{Blueprint, Operator, Resources};
+use crate::{Blueprint, KeyedInput, Operator, Resources};
 
 /// Stands for a row's place in the tree, and the allocator's rounding.
 const ROW_OVERHEAD_BYTES: usize = 96;
@@ -65,6 +65,10 @@ impl Blueprint for Rank {
             drops_rows: self.limit.is_some() && !updating.takes_back(resources),
         };
         updating.start(id, resources, wanted, shape, summary)
+    }
+
+    fn keyed_inputs(&self) -> Vec<&KeyedInput> {
+        vec![&self.updating.input]
     }
 }
 

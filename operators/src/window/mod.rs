@@ -54,6 +54,10 @@ impl Blueprint for WindowAggregate {
             }
         }
     }
+
+    fn keyed_inputs(&self) -> Vec<&KeyedInput> {
+        vec![&self.input]
+    }
 }
 
 /// Rows of fixed windows keep their event time. Those of a session leave when it ends, with its last
@@ -80,6 +84,10 @@ impl Blueprint for WindowTable {
         let shape = Shape::rows(self.schema.clone(), vec![wanted.layout()]);
         let sessions = session::Sessions { gap, contents: Bounds::new(&self.input, &shape) };
         Keyed::start(id, resources, vec![(self.input.clone(), wanted)], shape, sessions)
+    }
+
+    fn keyed_inputs(&self) -> Vec<&KeyedInput> {
+        if let Windows::Fixed(_) = self.windows { Vec::new() } else { vec![&self.input] }
     }
 }
 

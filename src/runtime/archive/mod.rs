@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 
-pub use read::open;
+pub use read::{Selected, open, read, select};
 pub use write::{Entry, Recorder};
 
 /// The keys of each file's footer: the format's version, and a hash of the event time's definition.
@@ -24,7 +24,7 @@ const PARTITION: &str = "archive_partition";
 const OFFSET: &str = "archive_offset";
 /// For a record that has no offset.
 const POSITION: &str = "archive_position";
-const DECISION: &str = "archive_decision";
+pub const DECISION: &str = "archive_decision";
 const REASON: &str = "archive_reason";
 /// The event time that the job gave the row.
 const TIME: &str = "archive_time";

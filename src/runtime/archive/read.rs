@@ -41,9 +41,24 @@ pub fn open(
     include_late: bool,
     opening: &Opening,
 ) -> Result<Box<dyn Source>> {
-    let times = &request.times;
-    // A table that feeds no time-based step has no late rows.
-    let include_late = include_late || plan.timing.is_none();
+    read(select(all, plan, include_late, &request.times)?, plan, request, include_late, opening)
+}
+
+/// The files of an archive that a replay needs.
+pub struct Selected {
+    pub files: ParquetSet,
+    /// Whether their times are of the job's own event time.
+    pub has_job_times: bool,
+    pub notes: Vec<String>,
+}
+
+/// A table that feeds no time-based step has no late rows.
+fn reads_late_rows(plan: &SourcePlan, include_late: bool) -> bool {
+    include_late || plan.timing.is_none()
+}
+
+pub fn select(all: &FileSet, plan: &SourcePlan, include_late: bool, times: &Range<Time>) -> Result<Selected> {
+    let include_late = reads_late_rows(plan, include_late);
     // An admitted row lies under the time that it was given, which is later than its own.
     let stored = times.start..if include_late { END } else { times.end };
     let mut files = all.in_folders(DATE, |date| day(&date).is_none_or(|day| overlap(&day, &stored))).into_parquet()?;
@@ -59,7 +74,17 @@ pub fn open(
         notes.push("its archive was written with another event time, so admitted rows keep their own".into());
     }
     check(&files, plan, &mut notes)?;
+    Ok(Selected { files, has_job_times, notes })
+}
 
+pub fn read(
+    Selected { files, has_job_times, notes }: Selected,
+    plan: &SourcePlan,
+    request: &Request,
+    include_late: bool,
+    opening: &Opening,
+) -> Result<Box<dyn Source>> {
+    let include_late = reads_late_rows(plan, include_late);
     let (schema, own) = (request.schema.clone(), own_fields());
     let own = own.into_iter().filter(|field| READ.contains(&field.name().as_str())).map(Arc::new);
     let stored = Arc::new(Schema::new(schema.fields().iter().cloned().chain(own).collect_vec()));

@@ -254,6 +254,10 @@ impl<'a> StatementParser<'a, '_> {
         if self.words("PARTITIONED BY") {
             table.partition_by = self.parser.parse_parenthesized_column_list(IsOptional::Mandatory, false)?;
         }
+        // A table with no connector is for a replay that is given its rows.
+        if self.rest().is_empty() && !table.columns.is_empty() {
+            return Ok(table);
+        }
         if !self.words("WITH") {
             return Err(self.wrong("expected WITH ('connector' = '…')"));
         }
@@ -327,18 +331,18 @@ impl<'a> StatementParser<'a, '_> {
     /// Passes the tokens up to the end of a table's element, or its check or comment.
     fn expression(&mut self) -> Tokens<'a> {
         let (rest, mut depth) = (self.rest(), 0);
-        let ends = |(place, pair): (usize, &[TokenWithSpan])| {
-            match &pair[0].token {
+        let ends = |(place, TokenWithSpan { token, .. }): (usize, &TokenWithSpan)| {
+            match token {
                 Token::LParen | Token::LBracket => depth += 1,
                 Token::RParen | Token::RBracket => depth -= 1,
                 _ => {}
             }
-            let comment =
-                is_keyword(&pair[0].token, Keyword::COMMENT) && matches!(pair[1].token, Token::SingleQuotedString(_));
+            let comment = is_keyword(token, Keyword::COMMENT)
+                && rest.get(place + 1).is_some_and(|next| matches!(next.token, Token::SingleQuotedString(_)));
             let check = place > 0 && starts_check(&rest[place..]);
-            depth < 0 || (depth == 0 && (pair[0].token == Token::Comma || comment || check))
+            depth < 0 || (depth == 0 && (*token == Token::Comma || comment || check))
         };
-        let length = rest.windows(2).enumerate().position(ends).unwrap_or(rest.len());
+        let length = rest.iter().enumerate().position(ends).unwrap_or(rest.len());
         (0..length).for_each(|_| self.parser.advance_token());
         &rest[..length]
     }

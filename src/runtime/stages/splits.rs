@@ -1,0 +1,99 @@
+//! Shares a table's files out among tasks, each of which reads its own as a local replay would.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use samestream_connectors::files::FileSet;
+use samestream_connectors::source::{Opening, Request, Signals};
+use samestream_connectors::storage::is_url;
+use serde::{Deserialize, Serialize};
+
+use super::source_named;
+use crate::graph::{Job, SourcePlan};
+use crate::runtime::archive::{self, Selected};
+use crate::runtime::inputs::{Input, Place, Scope};
+use crate::runtime::intake::Intake;
+use crate::runtime::{Period, Settings, execute};
+
+/// A failed task repeats this much work at most, unless one file is larger.
+const MOST_SPLIT_BYTES: u64 = 256 << 20;
+
+/// One task's share of a table.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Split {
+    Files { names: Vec<String>, files_before: usize },
+    Archive { names: Vec<String>, has_job_times: bool },
+    Generated,
+}
+
+pub struct Splits {
+    /// One for each task, and at least one. They name their files, so files that come later are not read.
+    pub tasks: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+/// Lists and checks a table's files: those at `path`, or else its archive or its own. It aims at `tasks` or more.
+pub fn split(job: &Job, table: &str, path: Option<PathBuf>, period: &Period, tasks: usize) -> Result<Splits> {
+    let source = source_named(job, table)?;
+    let (plan, scope) = (&job.sources[source], period.plan(job)?.0.swap_remove(source));
+    let given = path.map(|path| (table.to_owned(), path)).into_iter().collect_vec();
+    let list = || {
+        let (splits, notes) = match Place::of(plan, &given)?.list(plan)? {
+            Input::Generated => (vec![Split::Generated], Vec::new()),
+            Input::Archive(all) => {
+                let Selected { files, has_job_times, notes } =
+                    archive::select(&all, plan, scope.include_late, &scope.times)?;
+                let runs = runs(files.0.iter().map(|file| (file.name(), file.bytes())).collect(), tasks)?;
+                (runs.into_iter().map(|(_, names)| Split::Archive { names, has_job_times }).collect(), notes)
+            }
+            Input::Files(files) => {
+                // Only all files together show that a column is misspelled.
+                let signals = Arc::new(Signals::stopped_by(Arc::default()));
+                let opening = Opening { position: None, signals: &signals, memory_bytes: 0, replay: true };
+                let notes = files.open(&plan.request, &opening)?.status().notes;
+                let runs = runs(files.sizes().collect(), tasks)?.into_iter();
+                (runs.map(|(files_before, names)| Split::Files { names, files_before }).collect(), notes)
+            }
+        };
+        let notes = notes.iter().map(|note| format!("table `{}`: {note}", plan.name)).collect();
+        anyhow::Ok(Splits { tasks: splits.iter().map(serde_json::to_string).try_collect()?, notes })
+    };
+    execute(job, &Settings::default(), || list().with_context(|| format!("table `{}`", plan.name)))
+}
+
+/// Runs of neighbouring files, of about equal size, each with the number of files before it.
+fn runs(files: Vec<(&str, u64)>, tasks: usize) -> Result<Vec<(usize, Vec<String>)>> {
+    let most = (files.iter().map(|(_, bytes)| bytes).sum::<u64>() / tasks.max(1) as u64).min(MOST_SPLIT_BYTES);
+    let (mut runs, mut filled) = (vec![(0, Vec::new())], 0);
+    for (index, (name, bytes)) in files.into_iter().enumerate() {
+        if filled > 0 && filled + bytes / 2 > most {
+            runs.push((index, Vec::new()));
+            filled = 0;
+        }
+        filled += bytes;
+        // A task has another working folder.
+        let name = if is_url(name) { name.into() } else { std::path::absolute(name)?.to_string_lossy().into_owned() };
+        runs.last_mut().expect("there is always one").1.push(name);
+    }
+    Ok(runs)
+}
+
+impl Split {
+    pub fn open<'a>(&self, plan: &'a SourcePlan, scope: &Scope, opening: &Opening) -> Result<Intake<'a>> {
+        let find = |names| {
+            FileSet::named(names, &plan.request.options.variables).context("a worker cannot reach one of its files")
+        };
+        let request = Request { times: scope.times.clone(), ..plan.request.clone() };
+        let source = match self {
+            Self::Generated => return Input::Generated.open(plan, scope, opening),
+            Self::Files { names, files_before } => find(names)?.open_part(*files_before, &request, opening)?,
+            &Self::Archive { ref names, has_job_times } => {
+                let selected = Selected { files: find(names)?.into_parquet()?, has_job_times, notes: Vec::new() };
+                archive::read(selected, plan, &request, scope.include_late, opening)?
+            }
+        };
+        Ok(Intake::new(plan, Some(source), Default::default()))
+    }
+}
