@@ -13,9 +13,12 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from workloads import DATA_CACHE, ROW_KEYS, Workload, kafka_topic, parquet_folder
+
+if TYPE_CHECKING:
+    from polars import DataFrame
 
 HERE = Path(__file__).parent
 TARGETS = {name: 2.0 for name in ROW_KEYS} | {"totals": 1.0}
@@ -57,11 +60,17 @@ def prepare(tables: list[str], rows: int, seed: int, data: Path) -> None:
 
 
 def difference(expected: Path, actual: Path, keys: list[str]) -> str | None:
+    import polars as pl
+
+    want, got = (pl.read_parquet(folder / "**/*.parquet") for folder in (expected, actual))
+    return frames_differ(want, got, keys)
+
+
+def frames_differ(want: "DataFrame", got: "DataFrame", keys: list[str]) -> str | None:
     """Floats may differ in their last digits, since the peers' sums are not exact."""
     import polars as pl
     from polars.testing import assert_frame_equal
 
-    want, got = (pl.read_parquet(folder / "**/*.parquet") for folder in (expected, actual))
     try:
         got = got.select(want.columns).cast(want.schema)
         assert_frame_equal(want.sort(keys), got.sort(keys), rel_tol=1e-9, abs_tol=1e-7)
