@@ -17,11 +17,10 @@ mod sql;
 pub use graph::Job;
 pub use http::Listener;
 pub use monitor::Status;
-pub use runtime::{ArrowInput, Period, Receiver, rejected_schema, replay_arrow, stages};
 pub use runtime::{
-    Backfill, Clock, Host, Observer, Progress, ReplayOptions, RunOptions, Scheduler, Settings, SinkVerdict,
-    TableCounts, Until, UsageError, Verdict, VerifyOptions, analyze, explain_state, replay, run, run_with, status,
-    verify,
+    ArrowInput, Backfill, Clock, Host, Observer, Period, Progress, Receiver, ReplayOptions, RunOptions, Scheduler,
+    Settings, SinkVerdict, TableCounts, Until, UsageError, Verdict, VerifyOptions, analyze, explain_state,
+    rejected_schema, replay, replay_arrow, run, run_with, stages, status, verify,
 };
 pub use samestream_connectors::files::Format;
 pub use samestream_connectors::infer::infer;

@@ -13,7 +13,7 @@ from typing import Literal
 import pyarrow as pa
 
 from ._functions import Function
-from ._plan import Input, PathLike, Plan, Time, limits, period
+from ._plan import Input, PathLike, Plan, Time, limits, period, time_text
 from ._results import Batches, Replaying, Results, place_of, whole
 from ._summary import Summary, Verdict, warn_of_rejected
 from ._watch import Watch
@@ -82,6 +82,9 @@ def run(
     variables: Mapping[str, object] | None = None,
     until: Literal["caught-up", "drained"] | None = None,
     checkpoint_interval: timedelta = timedelta(seconds=10),
+    backfill: Mapping[str, PathLike] | None = None,
+    cutover: Time | None = None,
+    allow_gap: bool = False,
     listen: int | str | None = None,
     token: str | None = None,
     stop: threading.Event | None = None,
@@ -92,12 +95,14 @@ def run(
     """Runs a job on its declared connectors, from the checkpoint in `state` if there is one.
 
     It returns when the input ends, at `until`, or once `stop` is set. At Ctrl-C it checkpoints, and then raises.
+    `backfill` has the files with each table's rows before `cutover`.
     `listen` is a port or an address to serve HTTP on, and `token` what requests must then bring.
     """
     plan = Plan(job, variables, functions)
     state = plan.state(state)
     server = None if listen is None else (str(listen), os.environ.get("SAMESTREAM_TOKEN") if token is None else token)
-    task = plan.native.run(state, until, checkpoint_interval, server, limits(threads, memory))
+    history = list((backfill or {}).items()), time_text(cutover), allow_gap
+    task = plan.native.run(state, until, checkpoint_interval, history, server, limits(threads, memory))
     summary = Summary._of(Watch(task, plan.callers, progress=progress, is_live=True, stop=stop).finish())
     warn_of_rejected(summary, f"{state}/_rejected", calls_deep=1)
     return summary

@@ -65,6 +65,7 @@ class Job:
         state: _Path,
         until: str | None,
         checkpoint_interval: timedelta,
+        backfill: tuple[Sequence[tuple[str, _Path]], str | None, bool],
         listen: tuple[str, str | None] | None,
         limits: _Limits,
     ) -> Task: ...

@@ -69,8 +69,11 @@ def _is_utf8(text: str) -> bool:
 def period(start: Time | None, end: Time | None, until: str | None, include_late: bool) -> Period:
     if until not in (None, "caught-up"):
         raise UsageError(f"until is '{until}', but a replay takes only 'caught-up'")
-    start, end = (time.isoformat() if isinstance(time, date) else time for time in (start, end))
-    return start, end, until is not None, include_late
+    return time_text(start), time_text(end), until is not None, include_late
+
+
+def time_text(time: Time | None) -> str | None:
+    return time.isoformat() if isinstance(time, date) else time
 
 
 def limits(threads: int | None, memory: int | str | None) -> Limits:

@@ -9,7 +9,7 @@ use std::time::Duration;
 use arrow::datatypes::Schema;
 use arrow_pyarrow::PyArrowType;
 use pyo3::prelude::*;
-use samestream::{Listener, RunOptions, Settings, Until, Variables, VerifyOptions};
+use samestream::{Backfill, Listener, RunOptions, Settings, Until, Variables, VerifyOptions};
 
 use crate::errors::{UsageError, raised};
 use crate::function::Definition;
@@ -88,6 +88,7 @@ impl Job {
         state: PathBuf,
         until: Option<&str>,
         checkpoint_interval: Duration,
+        backfill: (Vec<(String, PathBuf)>, Option<String>, bool),
         listen: Option<(String, Option<String>)>,
         limits: Limits,
     ) -> PyResult<Task> {
@@ -99,10 +100,14 @@ impl Job {
                 return Err(UsageError::new_err(format!("until is '{other}', but must be 'caught-up' or 'drained'")));
             }
         };
+        let (inputs, cutover, allow_gap) = backfill;
+        let backfill = Backfill { inputs, cutover, allow_gap };
         let listener = listen.map(|(address, token)| Listener::bind(&address, token)).transpose().map_err(raised)?;
         let (job, options) = (self.take()?, RunOptions { state, until, checkpoint_interval });
         Task::start(limits, &self.abandoned, move |settings, _| {
-            Ok(Outcome::Summary(samestream::run(&job, &options, &Settings { listener, ..settings })?.into()))
+            Ok(Outcome::Summary(
+                samestream::run_with(&job, &options, &backfill, &Settings { listener, ..settings })?.into(),
+            ))
         })
     }
 

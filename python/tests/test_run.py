@@ -1,8 +1,14 @@
 import json
 import runpy
 import signal
+import socket
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import samestream
-from support import PAYMENTS, payments
+from support import PAYMENTS, START, payments
 
 JOB = f"""{PAYMENTS}
 WITH ('connector' = 'filesystem', 'path' = 'in', 'format' = 'json', 'source.monitor-interval' = '50 ms',
@@ -58,6 +64,27 @@ def test_verify_catches_a_function_that_has_changed():
     verdict = samestream.verify(JOB, "state", functions=scoring(3))
     assert not verdict and verdict.sinks["scores"].differences
     assert samestream.replay(JOB, functions=scoring(3)).to_arrow().sort_by("id")["score"].to_pylist() == [0, 3, 6]
+
+
+def test_a_backfill_warms_a_job_that_then_scores_over_http():
+    pq.write_table(payments(3), "history.parquet")
+    arrive(3, 4)
+    job = JOB.replace("score(amount)", "score(SUM(amount) OVER (ORDER BY ts))")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    stop, event = threading.Event(), json.dumps({"id": 9, "amount": 10, "ts": "2025-03-02 00:00:00"}).encode()
+    request = Request(f"http://127.0.0.1:{port}/v1/score/scores", event, {"Content-Type": "application/json"})
+    options = {"backfill": {"payments": "history.parquet"}, "cutover": START + timedelta(seconds=3), "listen": port}
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(samestream.run, job, "state", functions=scoring(2), stop=stop, **options)
+        deadline, row = time.monotonic() + 20, None
+        while row != {"id": 9, "score": 32} and time.monotonic() < deadline and not running.done():
+            time.sleep(0.02)
+            with suppress(OSError), build_opener(ProxyHandler({})).open(request) as answer:
+                row = json.load(answer)["row"]
+        stop.set()
+        running.result()
+    assert row == {"id": 9, "score": 32}
 
 
 def test_sql_that_is_no_file_needs_a_state_folder():

@@ -99,6 +99,10 @@ pub struct Scope {
 }
 
 impl Scope {
+    pub fn request(&self, plan: &SourcePlan) -> Request {
+        Request { times: self.times.clone(), ..plan.request.clone() }
+    }
+
     pub fn up_to(limit: Limit) -> Self {
         Self { include_late: false, times: period::ALWAYS, limit }
     }
@@ -125,8 +129,7 @@ impl Input {
     }
 
     pub fn open<'a>(&self, plan: &'a SourcePlan, scope: &Scope, opening: &Opening) -> Result<Intake<'a>> {
-        let request = Request { times: scope.times.clone(), ..plan.request.clone() };
-        let source = self.source(plan, &request, scope.include_late, opening)?;
+        let source = self.source(plan, &scope.request(plan), scope.include_late, opening)?;
         let mut intake = Intake::new(plan, Some(source), Default::default());
         intake.limit = scope.limit;
         if let Self::Archive(_) = self {

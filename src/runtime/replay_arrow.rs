@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use itertools::Itertools;
 use samestream_connectors::memory::Batches;
 use samestream_connectors::sink::{Occasion, Sink};
-use samestream_connectors::source::{Opening, Request, Signals};
+use samestream_connectors::source::{Opening, Signals};
 
 use super::budget::Budget;
 use super::driver::{Driver, Until};
@@ -82,7 +82,7 @@ pub(super) fn open_rows<'a>(
     opening: &Opening,
 ) -> Result<Intake<'a>> {
     check_not_archive(&rows.schema().fields().iter().map(|field| field.name().as_str()).collect_vec())?;
-    let source = rows.open(label, &Request { times: scope.times.clone(), ..plan.request.clone() }, opening)?;
+    let source = rows.open(label, &scope.request(plan), opening)?;
     let mut intake = Intake::new(plan, Some(source), Default::default());
     intake.limit = scope.limit;
     Ok(intake)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use samestream_connectors::files::FileSet;
-use samestream_connectors::source::{Opening, Request, Signals};
+use samestream_connectors::source::{Opening, Signals};
 use samestream_connectors::storage::is_url;
 use serde::{Deserialize, Serialize};
 
@@ -85,7 +85,7 @@ impl Split {
         let find = |names| {
             FileSet::named(names, &plan.request.options.variables).context("a worker cannot reach one of its files")
         };
-        let request = Request { times: scope.times.clone(), ..plan.request.clone() };
+        let request = scope.request(plan);
         let source = match self {
             Self::Generated => return Input::Generated.open(plan, scope, opening),
             Self::Files { names, files_before } => find(names)?.open_part(*files_before, &request, opening)?,
