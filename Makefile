@@ -12,6 +12,7 @@
 # make bench-python  replay of frames in memory, beside Polars
 # make bench-spark   replay on a cluster of two workers, beside Spark SQL
 # make bench-live  throughput beside Flink, recovery from crashes, and latency
+# make bench-serve the latency of scores and lookups, beside a steady stream from Kafka
 #
 # Each target first installs what it lacks, through scripts/setup.
 
@@ -41,7 +42,7 @@ export ROCKSDB_LIB_DIR := $(CACHE)/rocksdb-11.8.1/lib
 WITH_ROCKSDB = env $(shell test -e "$(ROCKSDB_LIB_DIR)/librocksdb.a" && echo ROCKSDB_STATIC=1)
 CARGO = $(WITH_ROCKSDB) cargo
 
-.PHONY: demo example build lint test soak fuzz nexmark bench bench-live setup-build setup-lint setup-python setup-java setup-kafka setup-s3 setup-redis setup-chromium setup-promtool setup-flink
+.PHONY: demo example build lint test soak fuzz nexmark bench bench-live bench-serve setup-build setup-lint setup-python setup-java setup-kafka setup-s3 setup-redis setup-chromium setup-promtool setup-flink
 .PHONY: wheel module release-module test-spark bench-python bench-spark
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
@@ -119,6 +120,9 @@ bench-live: build setup-kafka setup-flink
 	"$(FLINK_VENV)/python" bench/live.py crash $(WORKLOADS) --bin "$(RELEASE)" --memory 64MiB
 	"$(FLINK_VENV)/python" bench/live.py crash $(WORKLOADS) --bin "$(RELEASE)" --sink kafka
 	"$(FLINK_VENV)/python" bench/live.py latency --bin "$(RELEASE)"
+
+bench-serve: build setup-python setup-kafka
+	"$(VENV)/python" bench/serving.py --bin "$(RELEASE)"
 
 setup-build setup-lint setup-python setup-java setup-kafka setup-s3 setup-redis setup-chromium setup-promtool setup-flink:
 	@scripts/setup $(@:setup-%=%)

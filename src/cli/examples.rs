@@ -13,6 +13,7 @@ Examples:
   samestream run risk.sql --var KAFKA=localhost:9092
   samestream run risk.sql --state s3://lake/state/risk --listen --log-format json
   samestream run risk.sql --backfill payments=s3://lake/payments
+  samestream run risk.sql --listen 8080 --log-answers scores/
   samestream run risk.sql --until caught-up";
 
 pub const REPLAY: &str = "\

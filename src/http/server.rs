@@ -11,7 +11,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::Semaphore;
+use tokio::sync::Notify;
+use tokio::task::{JoinHandle, JoinSet};
 
 use super::{Listener, Routes, guard};
 use crate::runtime::WORKER_STACK_BYTES;
@@ -25,7 +26,17 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
 /// Serves until it is dropped.
 pub(crate) struct Server {
-    _runtime: Runtime,
+    stop: Arc<Notify>,
+    accepting: JoinHandle<()>,
+    runtime: Runtime,
+}
+
+impl Drop for Server {
+    /// A request that blocks in place must be through before the runtime's timers go.
+    fn drop(&mut self) {
+        self.stop.notify_one();
+        let _ = self.runtime.block_on(&mut self.accepting);
+    }
 }
 
 pub(crate) fn start(listener: &Listener, routes: Routes) -> Result<Server> {
@@ -36,24 +47,32 @@ pub(crate) fn start(listener: &Listener, routes: Routes) -> Result<Server> {
         let _within = runtime.enter();
         TcpListener::from_std(listener.socket.try_clone()?)?
     };
-    runtime.spawn(accept(socket, guard::around(routes, listener.token)));
+    let (router, stop) = (guard::around(routes, listener.token), Arc::new(Notify::new()));
+    let stopped = stop.clone().notified_owned();
+    let accepting = runtime.spawn(async move {
+        let mut connections = JoinSet::new();
+        tokio::select! {
+            () = accept(socket, router, &mut connections) => {}
+            () = stopped => {}
+        }
+        connections.shutdown().await;
+    });
     tracing::info!("listening on http://{}", listener.address());
-    Ok(Server { _runtime: runtime })
+    Ok(Server { stop, accepting, runtime })
 }
 
-async fn accept(socket: TcpListener, router: Router) {
-    let (places, mut http) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), http1::Builder::new());
+async fn accept(socket: TcpListener, router: Router, connections: &mut JoinSet<hyper::Result<()>>) {
+    let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(LONGEST_SILENCE).max_buf_size(MOST_HEADER_BYTES);
-    while let Ok(place) = places.clone().acquire_owned().await {
+    loop {
+        // Those that have ended count until here. How one ended is its client's concern.
+        if connections.len() >= MOST_CONNECTIONS {
+            connections.join_next().await;
+        }
         let Ok(stream) = socket.accept().await.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) else {
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
             continue;
         };
-        let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
-        tokio::spawn(async move {
-            // A connection that breaks is its client's concern.
-            let _ = connection.await;
-            drop(place);
-        });
+        connections.spawn(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())));
     }
 }

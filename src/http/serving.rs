@@ -48,16 +48,16 @@ impl From<BytesRejection> for Problem {
     }
 }
 
-/// Does the work on another thread, since it may wait for a lock or for the disk.
-async fn answer(work: impl FnOnce() -> Result<String> + Send + 'static) -> Result<Response, Problem> {
-    let outcome = tokio::task::spawn_blocking(work).await.unwrap_or_else(|panic| Err(panic.into()));
-    outcome.map(json).map_err(|error| {
+/// The work may wait for a lock or for the disk, so another thread takes over the other connections. Handing that
+/// one the work instead would put two more wake-ups between a request and its answer.
+fn answer(work: impl FnOnce() -> Result<String>) -> Result<Response, Problem> {
+    tokio::task::block_in_place(work).map(json).map_err(|error| {
         let status = match error.downcast_ref() {
             Some(Refusal::Unknown(_)) => StatusCode::NOT_FOUND,
             Some(Refusal::Malformed(_)) => StatusCode::BAD_REQUEST,
             Some(Refusal::Late(_)) => StatusCode::CONFLICT,
             Some(Refusal::Impossible(_)) => StatusCode::UNPROCESSABLE_ENTITY,
-            Some(Refusal::NotNow(_)) => StatusCode::SERVICE_UNAVAILABLE,
+            Some(Refusal::NotNow(_) | Refusal::Overtaken) => StatusCode::SERVICE_UNAVAILABLE,
             None => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Problem::new(status, format!("{error:#}"))
@@ -89,12 +89,11 @@ async fn sinks(State(service): State<Arc<Service>>) -> Response {
 /// Rows are written as a JSON sink writes them, and never parsed again, so their digits stay as they are.
 async fn score(State(service): State<Arc<Service>>, sink: Sink, event: Body) -> Result<Response, Problem> {
     let (Path(sink), event) = (sink?, event?);
-    answer(move || {
+    answer(|| {
         let score = service.score(&sink, &event)?;
         let row = score.row.as_ref().map_or(Ok("null".into()), encode_rows)?;
         Ok(format!(r#"{{"row":{},"watermark":{}}}"#, str::from_utf8(&row)?.trim_end(), time_json(score.watermark)))
     })
-    .await
 }
 
 /// One for each key.
@@ -111,7 +110,7 @@ async fn look_up(
     uri: Uri,
 ) -> Result<Response, Problem> {
     let Path((sink, _)) = path?;
-    answer(move || {
+    answer(|| {
         // Divided before it is decoded, so that a value can hold a slash.
         let parts = uri.path().split('/').skip("/v1/features/SINK".split('/').count());
         let key = parts.map(|part| Some(percent_decode_str(part).decode_utf8_lossy().into_owned())).collect();
@@ -120,7 +119,6 @@ async fn look_up(
             None => bail!(Refusal::Unknown(format!("`{sink}` has no row for this key"))),
         }
     })
-    .await
 }
 
 #[derive(Deserialize)]
@@ -144,7 +142,7 @@ fn parts_of(key: Value) -> Vec<Option<String>> {
 
 async fn look_up_many(State(service): State<Arc<Service>>, sink: Sink, body: Body) -> Result<Response, Problem> {
     let (Path(sink), body) = (sink?, body?);
-    answer(move || {
+    answer(|| {
         let lookup = service.lookup(&sink)?;
         let malformed = |error| Refusal::Malformed(format!(r#"expected {{"keys": […]}}: {error}"#));
         let Keys { keys } = serde_json::from_slice(&body).map_err(malformed)?;
@@ -152,5 +150,4 @@ async fn look_up_many(State(service): State<Arc<Service>>, sink: Sink, body: Bod
         let entries = entries(&lookup.latest(&keys.into_iter().map(parts_of).collect_vec())?)?;
         Ok(format!(r#"{{"rows":[{}]}}"#, entries.iter().map(|entry| entry.as_deref().unwrap_or("null")).join(",")))
     })
-    .await
 }

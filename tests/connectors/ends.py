@@ -9,7 +9,7 @@ from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
 from confluent_kafka.serialization import SerializationContext
 from pyarrow.fs import FileSelector
 
-from job import in_file, json_lines, out_files
+from job import LISTEN, in_file, json_lines, out_files
 from serialisers import avro_record, confluent_avro, confluent_protobuf, message_class
 from servers import unique
 
@@ -147,3 +147,27 @@ class RedisHashes:
 
     def rows(self):
         return [row | {"id": int(row["id"])} for row in map(self.client.hgetall, self.client.keys(f"{self.prefix}*"))]
+
+
+class Served:
+    """Its rows are in the job's state, so a job that is not running is started to show them."""
+
+    key, shows_at_once, peers = KEY, True, []
+
+    def __init__(self, fixture):
+        self.job, self.options = fixture("job"), {"connector": "serve"}
+        self.job.flags = LISTEN
+
+    def rows(self):
+        if self.job.is_running():
+            return self.look_up() or []
+        self.job.start("1h")
+        self.job.runs_until(lambda: self.look_up() is not None)
+        rows = self.look_up()
+        self.job.kill()
+        return rows
+
+    def look_up(self):
+        self.job.runs_until_it_says("listening on")
+        status, text = self.job.request("POST", "v1/features/result", json.dumps({"keys": list(range(1000))}))
+        return None if status == 503 else [each["row"] for each in json.loads(text)["rows"] if each]

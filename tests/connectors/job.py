@@ -8,6 +8,7 @@ import time
 from http.client import HTTPConnection
 
 PATIENCE_SECONDS = 60
+LISTEN = ["--listen", "0"]
 
 
 def table(name, columns, options):
@@ -38,6 +39,8 @@ def wait_until(condition):
 class Job:
     def __init__(self, binary, folder):
         self.binary, self.folder, self.process, self.log = binary, folder, None, ""
+        # For a run in the background.
+        self.flags = []
         # Nothing else is inherited, so that no test can reach a real account.
         self.environment = {"PATH": os.environ["PATH"]}
 
@@ -74,29 +77,42 @@ class Job:
     def fails(self, words, status=1):
         assert words in self.run(status=status).log
 
-    def start(self, checkpoint_interval="50ms", *options):
+    def start(self, checkpoint_interval="50ms"):
         with open(self.folder / "log", "w") as log:
-            arguments = [self.binary, "run", "job.sql", "--checkpoint-interval", checkpoint_interval, *options]
+            arguments = [self.binary, "run", "job.sql", "--checkpoint-interval", checkpoint_interval, *self.flags]
             self.process = subprocess.Popen(arguments, cwd=self.folder, env=self.environment, stderr=log)
 
+    def is_running(self):
+        return self.process is not None and self.process.poll() is None
+
+    def log_so_far(self):
+        return (self.folder / "log").read_text()
+
     def listen(self):
-        self.start("50ms", "--listen", "0")
+        self.flags = LISTEN
+        self.start()
         self.runs_until_it_says("listening on")
-        self.address = re.search(r"http://\S+", (self.folder / "log").read_text())[0]
+
+    @property
+    def address(self):
+        return re.search(r"listening on (http://\S+)", self.log_so_far())[1]
 
     def get(self, path):
+        return self.request("GET", path)
+
+    def request(self, method, path, body=None):
         """The status and the text of the answer."""
         connection = HTTPConnection(self.address.removeprefix("http://"), timeout=PATIENCE_SECONDS)
-        connection.request("GET", f"/{path}", headers={"Connection": "close"})
+        connection.request(method, f"/{path}", body, headers={"Connection": "close"})
         with connection.getresponse() as answer:
             return answer.status, answer.read().decode()
 
     def runs_until(self, condition):
         wait_until(lambda: self.process.poll() is not None or condition())
-        assert self.process.poll() is None, (self.folder / "log").read_text()
+        assert self.process.poll() is None, self.log_so_far()
 
     def runs_until_it_says(self, words):
-        self.runs_until(lambda: words in (self.folder / "log").read_text())
+        self.runs_until(lambda: words in self.log_so_far())
 
     def kill(self):
         if self.process:

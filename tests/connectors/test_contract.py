@@ -14,6 +14,7 @@ ROUTES = [
     (ends.AvroKafka, ends.RedisHashes),
     (ends.Debezium, ends.UpsertKafka),
     (ends.UpsertKafka, ends.RedisHashes),
+    (ends.UpsertKafka, ends.Served),
     (ends.WatchedFolder, ends.ProtobufKafka),
     (ends.WatchedBucket, ends.Bucket),
 ]

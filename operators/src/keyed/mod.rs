@@ -131,13 +131,19 @@ struct Side {
     buffer: Option<TimeBuffer>,
 }
 
+struct Group<S> {
+    keys: KeyGroup<S>,
+    /// They have had the rows before this time. During a step it differs between groups.
+    released: Time,
+}
+
 pub(crate) struct Keyed<L: PerKey> {
     logic: Arc<L>,
     shape: Shape,
     /// Rows of an earlier side come first within an instant.
     sides: Vec<Side>,
     /// Shared with a [`Replica`], if there is one.
-    groups: Vec<Arc<Mutex<KeyGroup<L::State>>>>,
+    groups: Vec<Arc<Mutex<Group<L::State>>>>,
     load: Load,
     step_rows: usize,
     /// How many rows to release in a step. It adapts, since a row may give many results.
@@ -163,11 +169,14 @@ impl<L: PerKey> Keyed<L> {
             let buffer = input.time.map(restore).transpose()?;
             Ok(Side { key_layout: input.key_layout(), row_layout: wanted.layout(), input, wanted, buffer })
         };
-        let group = |group| KeyGroup::new(resources.store.space(id, group as u8), resources.keys.join());
+        let group = |group| {
+            let keys = KeyGroup::new(resources.store.space(id, group as u8), resources.keys.join());
+            Arc::new(Mutex::new(Group { keys, released: START }))
+        };
         Ok(Box::new(Self {
             logic: Arc::new(logic),
             sides: (0..).zip(inputs).map(side).collect::<Result<_>>()?,
-            groups: (0..KEY_GROUPS).map(group).map(Mutex::new).map(Arc::new).collect(),
+            groups: (0..KEY_GROUPS).map(group).collect(),
             load: Load::default(),
             step_rows: resources.step_rows,
             release_rows: resources.step_rows.div_ceil(if shape.answers_rows() { 1 } else { 64 }),
@@ -218,8 +227,10 @@ impl<L: PerKey> Keyed<L> {
             wake_limit: if wakes { (self.release_rows / 32).max(16) } else { 0 },
         };
         let answers_rows = self.shape.answers_rows();
-        let run = |(index, group): (usize, &Arc<Mutex<_>>)| {
-            let mut out = step.run(index, &mut group.lock())?;
+        let run = |(index, group): (usize, &Arc<Mutex<Group<_>>>)| {
+            let mut group = group.lock();
+            group.released = step.watermark;
+            let mut out = step.run(index, &mut group.keys)?;
             if answers_rows {
                 out.order_answers();
             }
@@ -230,7 +241,7 @@ impl<L: PerKey> Keyed<L> {
         } else {
             self.groups.par_iter().with_max_len(1).enumerate().map(run).collect()
         };
-        self.keys_remain = wakes && self.groups.iter().any(|group| group.lock().may_be_due(self.released));
+        self.keys_remain = wakes && self.groups.iter().any(|group| group.lock().keys.may_be_due(self.released));
         outputs
     }
 }
@@ -249,7 +260,7 @@ impl<L: PerKey> Operator for Keyed<L> {
         let batches = self.shape.assemble(parcels, &outputs, set_aside)?;
         self.buffers().try_for_each(TimeBuffer::settle)?;
         outputs.iter().enumerate().for_each(|(group, out)| self.load.add(group, out.rows_in, &out.work));
-        self.load.hold(self.waiting_bytes(), self.groups.iter().map(|group| group.lock().bytes()).sum::<usize>());
+        self.load.hold(self.waiting_bytes(), self.groups.iter().map(|group| group.lock().keys.bytes()).sum::<usize>());
         if !self.keys_remain {
             self.watermark = match self.released {
                 START | END => self.released,
@@ -274,7 +285,7 @@ impl<L: PerKey> Operator for Keyed<L> {
     }
 
     fn measure(&mut self, fade: bool) -> Result<Option<Measures>> {
-        let keys = self.groups.iter().map(|group| group.lock().keys()).sum();
+        let keys = self.groups.iter().map(|group| group.lock().keys.keys()).sum();
         self.load.measure(&self.sides[0].key_layout, keys, fade).map(Some)
     }
 
@@ -284,6 +295,6 @@ impl<L: PerKey> Operator for Keyed<L> {
 
     fn save(&mut self) -> Result<()> {
         self.buffers().try_for_each(TimeBuffer::save)?;
-        self.groups.par_iter().try_for_each(|group| group.lock().save())
+        self.groups.par_iter().try_for_each(|group| group.lock().keys.save())
     }
 }

@@ -4,22 +4,27 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::RecordBatch;
+use arrow::compute::filter_record_batch;
 use itertools::Itertools;
 use parking_lot::Mutex;
-use samestream_state::{KEY_GROUPS, KeyGroup, group_of};
+use samestream_state::{KEY_GROUPS, group_of};
 
 use super::exchange::Parcel;
-use super::{Copier, Keyed, Output, PerKey, Shape, Side, TimeBuffer, group};
+use super::{Copier, Group, Keyed, Output, PerKey, Shape, Side, TimeBuffer, group};
 use crate::SetAside;
+use crate::packed::time_of;
 use crate::score::{Inspect, Sandbox, Trial};
-use crate::time::{END, Time};
+use crate::time::{END, Time, Times};
+
+/// Or else the time up to which a step has taken a key group, and so past some of the rows.
+type Tried<T> = Result<T, Time>;
 
 /// An operator without its waiting rows. It shares the key groups, and only ever reads them.
 pub(crate) struct Replica<L: PerKey> {
     pub logic: Arc<L>,
     shape: Shape,
     sides: Vec<Side>,
-    groups: Vec<Arc<Mutex<KeyGroup<L::State>>>>,
+    groups: Vec<Arc<Mutex<Group<L::State>>>>,
     copy: Copier<L::State>,
 }
 
@@ -53,18 +58,27 @@ impl<L: PerKey> Inspect for Keyed<L> {
 impl<L: PerKey> Replica<L> {
     /// Shows `read` a key's state, if it has one.
     pub fn read<T>(&self, hash: u64, key: &[u64], read: impl FnOnce(&L::State) -> T) -> Result<Option<T>> {
-        let mut copy = self.groups[group_of(hash)].lock().copy_of([(hash, key)].into_iter(), self.copy);
+        let mut copy = self.groups[group_of(hash)].lock().keys.copy_of([(hash, key)].into_iter(), self.copy);
         copy.load()?;
         Ok(copy.state_of(hash, key).map(read))
     }
 
-    /// As if the input ended after these rows.
-    fn run_group(&self, index: usize, parcels: &[Parcel], leftovers: &mut Vec<Output>) -> Result<Output> {
+    /// As if the input ended after these rows. It keeps the lock, or a step could change what the copy reads from the store.
+    fn run_group(&self, index: usize, parcels: &[Parcel], leftovers: &mut Vec<Output>) -> Result<Tried<Output>> {
+        let records = || parcels.iter().flat_map(|parcel| parcel.records(index));
         if parcels.iter().all(|parcel| parcel.rows_in(index).is_empty()) {
-            return Ok(Output::default());
+            return Ok(Ok(Output::default()));
         }
-        let keys = parcels.iter().flat_map(|parcel| parcel.records(index)).map(|(hash, key, _)| (hash, key));
-        let mut copy = self.groups[index].lock().copy_of(keys, self.copy);
+        let group = self.groups[index].lock();
+        let is_overtaken = match self.sides[0].input.time {
+            Some(_) => records().any(|(_, _, row)| time_of(row) < group.released),
+            // The results that its keys still owe would come out among ours.
+            None => group.keys.may_be_due(group.released),
+        };
+        if is_overtaken {
+            return Ok(Err(group.released));
+        }
+        let mut copy = group.keys.copy_of(records().map(|(hash, key, _)| (hash, key)), self.copy);
         let step =
             group::Step { logic: &*self.logic, sides: &self.sides, parcels, watermark: END, wake_limit: usize::MAX };
         let mut out = step.run(index, &mut copy)?;
@@ -75,21 +89,22 @@ impl<L: PerKey> Replica<L> {
         while copy.may_be_due(END) {
             leftovers.push(group::Step { parcels: &[], ..step }.run(index, &mut copy)?);
         }
-        Ok(out)
+        Ok(Ok(out))
     }
-}
 
-impl<L: PerKey> Sandbox for Replica<L> {
-    fn run(&self, trial: Trial, set_aside: &mut Vec<SetAside>) -> Result<RecordBatch> {
+    fn attempt(&self, trial: Trial, set_aside: &mut Vec<SetAside>) -> Result<Tried<RecordBatch>> {
         let Trial { side, matches, others, own, wants_own } = trial;
         // The event's rows go last, which puts them after any that they are equal to.
         let given = matches.map(|batch| (0, batch)).into_iter().chain([(side, others), (side, own)]);
         let parcels = given.map(|(side, batch)| Parcel::pack(side, &self.sides[side], batch, true));
         let parcels: Vec<_> = parcels.try_collect()?;
-        let (mut leftovers, own) = (Vec::new(), parcels.len() - 1);
-        let outputs: Vec<_> =
-            (0..KEY_GROUPS).map(|index| self.run_group(index, &parcels, &mut leftovers)).try_collect()?;
-
+        let (mut outputs, mut leftovers, own) = (Vec::with_capacity(KEY_GROUPS), Vec::new(), parcels.len() - 1);
+        for index in 0..KEY_GROUPS {
+            match self.run_group(index, &parcels, &mut leftovers)? {
+                Ok(out) => outputs.push(out),
+                Err(released) => return Ok(Err(released)),
+            }
+        }
         let (batch, failed) = if self.shape.answers_rows() {
             let wanted = own - usize::from(!wants_own);
             self.shape.answer(wanted, &parcels[wanted], &outputs)?
@@ -99,7 +114,26 @@ impl<L: PerKey> Sandbox for Replica<L> {
             self.shape.build(Vec::new(), &mut if wants_own { of_own } else { of_others })?
         };
         set_aside.extend(failed);
-        Ok(batch)
+        Ok(Ok(batch))
+    }
+
+    fn rows_from(&self, time: Time, side: usize, rows: RecordBatch) -> Result<RecordBatch> {
+        let Some(column) = self.sides[side].input.time else { return Ok(rows) };
+        let kept = Times::of(rows.column(column)).iter().map(|own| own >= time).collect_vec();
+        Ok(filter_record_batch(&rows, &kept.into())?)
+    }
+}
+
+impl<L: PerKey> Sandbox for Replica<L> {
+    fn run(&self, trial: Trial, set_aside: &mut Vec<SetAside>) -> Result<Option<RecordBatch>> {
+        let released = match self.attempt(trial.clone(), set_aside)? {
+            Err(released) if trial.wants_own && trial.own.num_rows() == 1 => released,
+            tried => return Ok(tried.ok()),
+        };
+        // The one key's state has the earlier rows by now, and their own results are not asked for.
+        let matches = trial.matches.map(|rows| self.rows_from(released, 0, rows)).transpose()?;
+        let others = self.rows_from(released, trial.side, trial.others)?;
+        Ok(self.attempt(Trial { matches, others, ..trial }, set_aside)?.ok())
     }
 }
 

@@ -47,11 +47,14 @@ pub trait Inspect {
     fn waiting(&self, side: usize) -> Box<dyn Iterator<Item = Result<RecordBatch>> + '_>;
 }
 
-/// Gives rows to throwaway copies of their keys. It may be used during a checkpoint, but not during a step.
+/// Gives rows to throwaway copies of their keys.
 pub trait Sandbox: Any + Send + Sync {
-    fn run(&self, trial: Trial, set_aside: &mut Vec<SetAside>) -> Result<RecordBatch>;
+    /// The rows are those that waited when the last step ended. `None` if the next has begun and has already taken
+    /// some whose results are asked for, or if a join still owes results of its own.
+    fn run(&self, trial: Trial, set_aside: &mut Vec<SetAside>) -> Result<Option<RecordBatch>>;
 }
 
+#[derive(Clone)]
 pub struct Trial {
     /// Of `others` and `own`.
     pub side: usize,

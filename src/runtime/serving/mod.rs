@@ -1,8 +1,8 @@
 //! What a running job answers at decision time: scores for events, and the rows of `serve` sinks.
 //!
-//! Requests run on threads of their own. A lookup locks one key group for a moment. A score needs all steps to agree,
-//! so it runs between two of the job's steps, which are kept short while scores are asked for. A checkpoint changes
-//! no results, and holds up neither.
+//! Requests run beside the job's steps and checkpoints, and lock a key group only while they use it. A score takes the
+//! waiting rows as the last step left them. Where the next has meanwhile given some to a key, their times tell which.
+//! Only a score that needs those rows' own results must wait for that step's end.
 
 mod answers;
 mod event;
@@ -38,7 +38,7 @@ use watch::Watch;
 const SHORT_STEP_ROWS: usize = 1024;
 /// For how long after a score the steps stay short.
 const SHORT_STEPS_MS: i64 = 2000;
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
 /// Why a request has no answer. Any other error is the job's own.
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +54,8 @@ pub enum Refusal {
     Impossible(String),
     #[error("{0}")]
     NotNow(String),
+    #[error("the job is still computing rows that the score depends on")]
+    Overtaken,
 }
 
 impl Refusal {
@@ -94,7 +96,9 @@ pub struct Service {
     plan: Plan,
     /// A path or URL, if scores are logged.
     answers_in: Option<String>,
-    /// A step holds the lock. Absent until the job has recovered, and after it has failed.
+    /// A step holds it throughout.
+    gate: RwLock<()>,
+    /// Absent until the job has recovered, and after it has failed.
     watch: RwLock<Option<Watch>>,
     clock: Arc<dyn Clock>,
     scored_ms: AtomicI64,
@@ -124,6 +128,7 @@ impl Service {
             offers,
             plan,
             answers_in,
+            gate: RwLock::default(),
             watch: RwLock::default(),
             clock: settings.clock.clone(),
             scored_ms: AtomicI64::new(i64::MIN),
@@ -185,14 +190,17 @@ impl Service {
         let scoring = offer.scoring.as_ref().map_err(refuse)?;
         let (event, now_ms) = (scoring.events.decode(event)?, self.clock.now_ms());
         self.scored_ms.store(now_ms, Relaxed);
-        let (results, watermark) = {
-            let busy = || Refusal::NotNow(format!("a step of the job has taken over {} s", LONGEST_WAIT.as_secs()));
-            let watch = self.watch.try_read_for(LONGEST_WAIT).ok_or_else(busy)?;
+        let attempt = || {
+            let watch = self.watch.try_read_for(LONGEST_WAIT).ok_or(Refusal::Overtaken)?;
             let watch = watch.as_ref().ok_or_else(Refusal::starting)?;
             let watermark = watch.watermarks[scoring.events.source];
             scoring.events.check_time(&event, watermark)?;
-            (score::score(&self.plan, watch, scoring, &event)?, watermark)
+            anyhow::Ok((score::score(&self.plan, watch, scoring, &event)?, watermark))
         };
+        let (results, watermark) = attempt().or_else(|error| match error.downcast_ref() {
+            Some(Refusal::Overtaken) => self.gate.try_read_for(LONGEST_WAIT).map_or(Err(error), |_between| attempt()),
+            _ => Err(error),
+        })?;
         let rows = results.num_rows();
         ensure!(rows <= 1, Refusal::Impossible(format!("a join gives the event {rows} rows, and a score is one")));
         let row = samestream_operators::pick(&[results], &scoring.columns, &offer.schema)?.pop();

@@ -85,13 +85,17 @@ fn padded(stage: &Stage, rows: &RecordBatch) -> Result<RecordBatch> {
 }
 
 impl Run<'_> {
+    fn run(&self, node: usize, trial: Trial, failed: &mut Vec<SetAside>) -> Result<RecordBatch> {
+        Ok(self.watch.sandbox(node)?.run(trial, failed)?.ok_or(Refusal::Overtaken)?)
+    }
+
     /// A node's results for rows of its input. If it extends rows, they must be the event's.
     fn pass(&self, node: usize, rows: &RecordBatch, failed: &mut Vec<SetAside>) -> Result<RecordBatch> {
         let stage = self.plan.stage(node);
         if rows.num_rows() == 0 {
             return Ok(RecordBatch::new_empty(stage.schema.clone()));
         }
-        let mut tried = |trial| self.watch.sandbox(node)?.run(trial, failed);
+        let mut tried = |trial| self.run(node, trial, failed);
         match &stage.action {
             Action::Scans(columns) | Action::Plays(Role::Picks(columns), _) => Ok(rows.project(columns)?),
             Action::Plays(Role::Joins { .. }, _) => {
@@ -169,7 +173,7 @@ impl Run<'_> {
             trial if trial.matches.is_some() => Trial { others: to_compute, ..trial },
             trial => Trial { own, ..trial },
         };
-        joined(self.watch.sandbox(node)?.run(trial, &mut Vec::new())?, padded(stage, &to_pad)?)
+        joined(self.run(node, trial, &mut Vec::new())?, padded(stage, &to_pad)?)
     }
 }
 

@@ -25,7 +25,7 @@ pub struct Watch {
     /// For each table.
     pub watermarks: Vec<Time>,
     sandboxes: BTreeMap<usize, Arc<dyn Sandbox>>,
-    /// The joins that do not yet have all of their reference table, or owe results.
+    /// The joins that do not yet have all of their reference table.
     unsettled: Vec<usize>,
     indexes: Vec<Index>,
     /// While the indexes are empty for lack of memory: how few rows must wait for another try.
@@ -83,8 +83,7 @@ impl Watch {
         self.unsettled.clear();
         for &node in &plan.used {
             if let Action::Plays(Role::Joins { .. }, _) = plan.stage(node).action
-                && (inspect(executor, node)?.released() == START
-                    || executor.operator(node).is_some_and(|join| join.has_backlog()))
+                && inspect(executor, node)?.released() == START
             {
                 self.unsettled.push(node);
             }
@@ -121,34 +120,42 @@ impl Watch {
     }
 }
 
-/// Keeps scores out during a step. If the step fails, they stay out.
+/// A step in progress. If it fails, there are no more scores.
 pub struct Stepping<'a> {
-    plan: &'a Plan,
-    place: RwLockWriteGuard<'a, Option<Watch>>,
-    watch: Option<Watch>,
+    service: &'a Service,
+    /// Absent once the step has ended.
+    gate: Option<RwLockWriteGuard<'a, ()>>,
     arrived: Vec<Vec<RecordBatch>>,
 }
 
 impl Service {
     pub(in crate::runtime) fn begin_step(&self) -> Stepping<'_> {
-        let mut place = self.watch.write();
-        Stepping { plan: &self.plan, watch: place.take(), place, arrived: vec![Vec::new(); self.plan.indexes.len()] }
+        Stepping { service: self, gate: Some(self.gate.write()), arrived: vec![Vec::new(); self.plan.indexes.len()] }
+    }
+}
+
+impl Drop for Stepping<'_> {
+    fn drop(&mut self) {
+        if self.gate.is_some() {
+            *self.service.watch.write() = None;
+        }
     }
 }
 
 impl Stepping<'_> {
     pub fn note(&mut self, node: usize, inputs: &[Flow]) {
-        for (index, arrived) in self.plan.indexes.iter().zip(&mut self.arrived).filter(|(index, _)| index.node == node)
+        for (index, arrived) in
+            self.service.plan.indexes.iter().zip(&mut self.arrived).filter(|(index, _)| index.node == node)
         {
             arrived.clone_from(&inputs[index.side].batches);
         }
     }
 
     pub fn end(mut self, executor: &Executor) -> Result<()> {
-        self.watch.iter_mut().try_for_each(|watch| watch.update(self.plan, executor, &self.arrived))?;
-        *self.place = self.watch;
-        // Or a job with a backlog would take the lock again before the scores that wait for it had woken.
-        RwLockWriteGuard::unlock_fair(self.place);
+        let Service { plan, watch, .. } = self.service;
+        watch.write().iter_mut().try_for_each(|watch| watch.update(plan, executor, &self.arrived))?;
+        // Or a job with a backlog would take the gate again before the scores that wait for it had woken.
+        self.gate.take().into_iter().for_each(RwLockWriteGuard::unlock_fair);
         Ok(())
     }
 }

@@ -30,6 +30,7 @@ fn pay(folder: &Folder, payments: &[Value]) {
     std::fs::rename(folder.path("new"), folder.path(&format!("in/{}.jsonl", payments[0]["id"]))).unwrap();
 }
 
+#[derive(Clone)]
 struct Client {
     address: SocketAddr,
     http: reqwest::blocking::Client,

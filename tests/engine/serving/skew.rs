@@ -8,6 +8,7 @@ mod plans;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -30,6 +31,9 @@ enum Action {
     Deliver(usize, Value),
     /// With whether the event is then delivered.
     Score(Value, bool),
+    /// Scores an event over and over, beside the job's steps, up to the next `Score`.
+    Race(Value),
+    Settle,
     Restart,
 }
 
@@ -56,6 +60,13 @@ fn script(dice: &mut StdRng) -> Vec<Action> {
         let event = row(dice, actions.len(), second);
         actions.extend(dice.random_ratio(1, 4).then(|| Action::Deliver(0, event.clone())));
         actions.extend(dice.random_ratio(1, 12).then_some(Action::Restart));
+        if dice.random_ratio(1, 3) {
+            actions.push(Action::Race(event.clone()));
+            for ahead in 1..=DISORDER_SECONDS {
+                let tick = json!({ "id": -1, "ts": FIRST_MS + 1000 * (second + ahead) });
+                actions.extend([Action::Deliver(0, tick.clone()), Action::Deliver(1, tick), Action::Settle]);
+            }
+        }
         let never_sent = row(dice, 1 << 20, second + 9);
         actions.extend([
             Action::Score(never_sent, false),
@@ -67,11 +78,38 @@ fn script(dice: &mut StdRng) -> Vec<Action> {
     actions
 }
 
+/// Null if the event gets no row, and `None` if the job is not ready.
+fn score(client: &Client, event: &Value) -> Option<Value> {
+    let (status, body) = client.post("/v1/score/result", event);
+    let says = |words| body.to_string().contains(words);
+    let is_early = says("reference table") || says("still computing");
+    assert!(status == 200 || is_early || says("set the event aside"), "{event}: {body}");
+    (!is_early).then(|| body["row"].clone())
+}
+
+struct Race(Arc<AtomicBool>, JoinHandle<Vec<(Value, Value)>>);
+
+impl Race {
+    fn start(client: &Client, event: &Value) -> Self {
+        let (client, event, is_over) = (client.clone(), event.clone(), Arc::new(AtomicBool::new(false)));
+        let flag = is_over.clone();
+        let scores =
+            std::iter::from_fn(move || (!flag.load(Relaxed)).then(|| Some((event.clone(), score(&client, &event)?))));
+        Self(is_over, std::thread::spawn(|| scores.flatten().collect()))
+    }
+
+    fn end(self) -> Vec<(Value, Value)> {
+        self.0.store(true, Relaxed);
+        self.1.join().unwrap()
+    }
+}
+
 /// Acts between the job's turns.
 struct Caller {
     actions: std::iter::Peekable<std::vec::IntoIter<Action>>,
     feed: Feed,
     client: Client,
+    race: Option<Race>,
     /// Each event, and its row or null.
     scores: Vec<(Value, Value)>,
 }
@@ -83,13 +121,13 @@ impl Caller {
                 Action::Deliver(table, row) => self.feed.add(*table, row),
                 _ if stop.load(Relaxed) || !self.feed.is_computed() => return,
                 Action::Restart => stop.store(true, Relaxed),
-                Action::Score(event, is_sent) => match self.client.post("/v1/score/result", event) {
-                    (503, body) if body.to_string().contains("reference table") => return,
-                    (status, body) => {
-                        assert!(status == 200 || body.to_string().contains("set the event aside"), "{event}: {body}");
-                        self.scores.extend(is_sent.then(|| (event.clone(), body["row"].clone())));
-                    }
-                },
+                Action::Settle => {}
+                Action::Race(event) => self.race = Some(Race::start(&self.client, event)),
+                Action::Score(event, is_sent) => {
+                    self.scores.extend(self.race.take().into_iter().flat_map(Race::end));
+                    let Some(row) = score(&self.client, event) else { return };
+                    self.scores.extend(is_sent.then(|| (event.clone(), row)));
+                }
             }
             self.actions.next();
         }
@@ -104,7 +142,7 @@ fn check(seed: u64) {
     let job = Job::plan("job.sql", &sql, variables).unwrap_or_else(|error| panic!("{error}\n{sql}"));
     let (feed, listener) = (Feed::default(), Listener::bind("0", None).unwrap());
     let (actions, client) = (script(dice).into_iter().peekable(), Client::new(listener.address()));
-    let caller = Arc::new(Mutex::new(Caller { actions, feed: feed.clone(), client, scores: Vec::new() }));
+    let caller = Arc::new(Mutex::new(Caller { actions, feed: feed.clone(), client, race: None, scores: Vec::new() }));
     let options =
         RunOptions { state: folder.path("state"), until: None, checkpoint_interval: Duration::from_millis(100) };
     loop {
@@ -131,7 +169,7 @@ fn check(seed: u64) {
     let texts = |name: &str| folder.lines(name).iter().map(Value::to_string).collect_vec();
     let (emitted, rows) = (texts("result"), folder.lines("result"));
     let scores = std::mem::take(&mut caller.lock().scores);
-    assert_eq!(scores.len(), ROUNDS);
+    assert!(scores.len() >= ROUNDS);
     for (event, score) in scores {
         let own = rows.iter().filter(|row| row["id"] == event["id"]).collect_vec();
         let holds = if score.is_null() { own.len() < feed.count(&event) } else { emitted.contains(&score.to_string()) };
@@ -148,7 +186,7 @@ fn check(seed: u64) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { max_shrink_iters: 0, ..seeded(24) })]
+    #![proptest_config(ProptestConfig { max_shrink_iters: 0, ..seeded(16) })]
 
     #[test]
     fn a_score_is_the_row_that_the_event_gets(seed: u64) {

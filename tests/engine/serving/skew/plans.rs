@@ -56,6 +56,7 @@ fn view(dice: &mut StdRng, number: usize) -> String {
     )
 }
 
+/// It drops the rows with a negative id, which only move the watermark.
 pub fn random(dice: &mut StdRng) -> String {
     let table = |name: &str, delay: u32| {
         format!(
@@ -70,10 +71,11 @@ pub fn random(dice: &mut StdRng) -> String {
         if dice.random_ratio(1, 4) { "SET 'table.exec.state.ttl' = '3 s';" } else { "" }.into(),
         table("events", dice.random_range(4..8)),
         table("versions", dice.random_range(4..12)),
-        "CREATE VIEW rates AS SELECT * FROM versions QUALIFY ROW_NUMBER() OVER (PARTITION BY g ORDER BY ts DESC) = 1;
+        "CREATE VIEW rates AS SELECT * FROM versions WHERE id >= 0
+           QUALIFY ROW_NUMBER() OVER (PARTITION BY g ORDER BY ts DESC) = 1;
          CREATE VIEW bands AS SELECT * FROM (VALUES (0, -1e18, 0.5e0), (0, 0.5e0, 1e18), (1, 0e0, 1e18), (2, 2e0, 9e0))
            AS bands (g, least, most);
-         CREATE VIEW v0 AS SELECT * FROM events;"
+         CREATE VIEW v0 AS SELECT * FROM events WHERE id >= 0;"
             .into(),
         (1..=views).map(|number| view(dice, number)).join("\n"),
         format!(
