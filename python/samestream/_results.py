@@ -1,6 +1,6 @@
 """A replay's results, whole or as they come."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import ItemsView, Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
@@ -53,7 +53,8 @@ class Replaying:
         warn_of_rejected(self.summary, "`rejected`", reason, calls_deep=2)
 
 
-class Results(Mapping[str, pa.Table]):
+# Not a Mapping, which Polars would take for columns by name.
+class Results:
     """A PyArrow table for each sink, by name. A closing SELECT is named `SELECT`."""
 
     def __init__(self, tables: dict[str, pa.Table], rejected: pa.Table, summary: Summary):
@@ -71,13 +72,16 @@ class Results(Mapping[str, pa.Table]):
     def __len__(self) -> int:
         return len(self._tables)
 
+    def items(self) -> ItemsView[str, pa.Table]:
+        return self._tables.items()
+
     def __repr__(self) -> str:
         sinks = [f"{name}: {table.num_rows:,} rows" for name, table in self.items()]
         return f"Results({', '.join(sinks)}, {self.summary.set_aside:,} set aside)"
 
     def to_arrow(self, sink: str | None = None) -> pa.Table:
         """A job with one result needs no name, here or in the other conversions."""
-        return list(self.values())[place_of(list(self), sink)]
+        return list(self._tables.values())[place_of(list(self), sink)]
 
     def to_pandas(self, sink: str | None = None) -> "pandas.DataFrame":
         frame: pandas.DataFrame = self.to_arrow(sink).to_pandas()

@@ -58,7 +58,7 @@ def test_all_three_libraries_take_results_whole_or_as_a_stream():
     for replay in (samestream.replay, samestream.replay_batches):
         for take in (pa.table, pl.DataFrame, pd.DataFrame.from_arrow):
             taken = pa.table(take(replay(SPEND, {"payments": payments(50)})))
-            assert taken.sort_by("id")["spend"].to_pylist() == spends(50)
+            assert taken.drop_columns("card").sort_by("id")["spend"].to_pylist() == spends(50)
 
 
 def test_nested_and_exact_types_come_back_as_they_went():

@@ -59,7 +59,7 @@ def check(job, frames, partitions, dice):
         tables = [pa.ipc.open_stream(block).read_all().cast(schema) for block in data(channel)]
         return pa.concat_tables([schema.empty_table(), *tables])
 
-    for place, table in enumerate(want.values()):
+    for place, (_, table) in enumerate(want.items()):
         assert_identical(rows(place, table.schema), table)
     rejected = rows(_native.REJECTED, want.rejected.schema)
     assert rows_of(rejected.drop_columns("position")) == rows_of(want.rejected.drop_columns("position"))
