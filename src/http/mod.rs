@@ -22,7 +22,7 @@ pub(crate) use server::start;
 
 const DESCRIPTION: &str = include_str!("openapi.json");
 
-/// One thread serves them all, so no handler may block.
+/// One thread serves them all, so a handler that may block must say so to the runtime.
 pub(crate) struct Routes {
     /// These need the token, if there is one.
     pub guarded: Router,

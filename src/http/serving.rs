@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use arrow::datatypes::FieldRef;
 use axum::Router;
 use axum::body::Bytes;
 use axum::extract::rejection::{BytesRejection, PathRejection};
@@ -69,7 +70,7 @@ fn time_json(time: Option<Time>) -> Value {
 }
 
 async fn sinks(State(service): State<Arc<Service>>) -> Response {
-    let columns = |fields: &[arrow::datatypes::FieldRef]| {
+    let columns = |fields: &[FieldRef]| {
         fields.iter().map(|field| json!({ "name": field.name(), "type": type_name(field.data_type()) })).collect_vec()
     };
     let describe = |offer: &Offer| {

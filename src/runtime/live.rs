@@ -253,7 +253,7 @@ impl<'a> Run<'a> {
         driver.drive(Some(&mut committer))?;
         committer.take(&mut driver, true)?;
         committer.complete()?;
-        self.service.iter().for_each(|service| service.linger(&driver));
+        self.service.iter().try_for_each(|service| service.linger(&mut driver, &mut committer))?;
         Ok(driver.progress())
     }
 }

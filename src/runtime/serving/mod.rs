@@ -21,12 +21,12 @@ use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use parking_lot::RwLock;
 use samestream_connectors::sink::SinkKind;
-use samestream_operators::Resources;
 use samestream_operators::time::{END, START, Time};
+use samestream_operators::{Resources, pick};
 
-use super::driver::{Driver, Until};
+use super::driver::{Checkpointing, Driver, IDLE_WAIT, Until};
 use super::setup::Setup;
-use super::{Clock, Settings};
+use super::{Clock, Settings, UsageError};
 use crate::graph::{Job, SinkPlan};
 use answers::Answers;
 use event::Events;
@@ -34,7 +34,7 @@ pub use lookup::{Latest, Lookup};
 use plan::Plan;
 use watch::Watch;
 
-/// A step of this many rows takes about a millisecond.
+/// Scores wait while a step's rows are indexed, and some for the whole step.
 const SHORT_STEP_ROWS: usize = 1024;
 /// For how long after a score the steps stay short.
 const SHORT_STEPS_MS: i64 = 2000;
@@ -121,7 +121,7 @@ impl Service {
         let offers = job.sinks.iter().map(offer).collect_vec();
         ensure!(
             !logs || offers.iter().any(|offer| offer.scoring.is_ok()),
-            super::UsageError("there are no answers to log, since none of the job's sinks can be scored".into())
+            UsageError("there are no answers to log, since none of the job's sinks can be scored".into())
         );
         Ok(Arc::new(Self {
             outlasts_input: until.is_none() && offers.iter().any(|offer| offer.lookup.is_some()),
@@ -162,13 +162,16 @@ impl Service {
     }
 
     /// Call it once the job has stopped reading. Returns when there is no more to serve.
-    pub(super) fn linger(&self, driver: &Driver) {
+    pub(super) fn linger(&self, driver: &mut Driver, checkpointing: &mut dyn Checkpointing) -> Result<()> {
         if self.outlasts_input && !driver.signals.stopping() {
             tracing::info!("the input has ended; lookups are answered until the job is stopped");
             while !driver.signals.stopping() {
-                driver.signals.wait(super::driver::IDLE_WAIT);
+                // Or the job would be taken to be stuck.
+                checkpointing.observe(driver)?;
+                driver.signals.wait(IDLE_WAIT);
             }
         }
+        Ok(())
     }
 
     fn offer(&self, sink: &str) -> Result<&Offer, Refusal> {
@@ -203,7 +206,7 @@ impl Service {
         })?;
         let rows = results.num_rows();
         ensure!(rows <= 1, Refusal::Impossible(format!("a join gives the event {rows} rows, and a score is one")));
-        let row = samestream_operators::pick(&[results], &scoring.columns, &offer.schema)?.pop();
+        let row = pick(&[results], &scoring.columns, &offer.schema)?.pop();
         let watermark = Some(watermark).filter(|watermark| ![START, END].contains(watermark));
         if let Some((answers, row)) = scoring.answers.as_ref().zip(row.clone()) {
             answers.push(row, now_ms, watermark)?;

@@ -18,7 +18,7 @@ use super::plan::{Action, Link, Needs, Plan, Stage};
 use super::watch::Watch;
 use super::{Refusal, Scoring};
 
-/// The job waits while a score is computed. This many rows take about a fifth of a second.
+/// The job cannot end a step while a score is computed.
 const MOST_ROWS: usize = 500_000;
 /// As how many rows a visit to a stage counts.
 const VISIT_ROWS: usize = 50;
