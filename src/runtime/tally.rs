@@ -49,10 +49,13 @@ impl Tally {
         (self.rows, self.sum) == (other.rows, other.sum)
     }
 
-    /// Whether these columns hold the same values as some of the other's do, wherever those stand.
-    pub fn shares_columns(&self, other: &Self, columns: &[usize]) -> bool {
-        let is_shared = |column: &usize| self.columns.get(*column).is_some_and(|sum| other.columns.contains(sum));
-        self.rows == other.rows && columns.iter().all(is_shared)
+    pub fn width(&self) -> usize {
+        self.columns.len()
+    }
+
+    /// Whether a column holds the same values as one of the other's.
+    pub fn shares(&self, column: usize, other: &Self, others: usize) -> bool {
+        self.rows == other.rows && self.columns.get(column) == other.columns.get(others)
     }
 
     pub fn differing_columns(&self, other: &Self) -> Vec<usize> {

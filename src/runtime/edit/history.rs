@@ -215,8 +215,9 @@ impl Edit<'_> {
         loop {
             let (needs, warmed) = (self.needs(stored), self.warmed_tables());
             let is_open = |&(table, plan): &(usize, &SourcePlan)| {
-                let is_wanted =
-                    |record: &TableRecord| warmed.contains(&table) || has_lost_lateness(plan, record.counts);
+                let is_wanted = |record: &TableRecord| {
+                    warmed.contains(&table) || (record.archive.is_some() && has_lost_lateness(plan, record.counts))
+                };
                 let is_settled =
                     found[table].as_ref().is_some_and(|(history, need)| history.is_exact || *need == needs[table]);
                 !is_settled && stored.tables.get(&plan.name).is_some_and(is_wanted)
@@ -244,21 +245,28 @@ impl Edit<'_> {
             }
             found[table] = Some((history, needs[table]));
         }
-        for (table, (plan, found)) in job.sources.iter().zip(&mut found).enumerate() {
-            let Some(((history, need), record)) = found.as_mut().zip(stored.tables.get_mut(&plan.name)) else {
-                continue;
-            };
-            if let Some(from) = need.filter(|&from| from > START && history.census.first_day() > Some(from)) {
-                tracing::warn!(
-                    "{}, but the job began later, so it has only the rows since",
-                    self.need_text(table, from)
-                );
-            }
-            let first = watermark::first(plan, record, history.newest, setup);
-            if let Some(first) = first.with_context(|| format!("table `{}`", plan.name))? {
-                (record.watermark, history.limit) = (Some(first), Limit::At(first));
-            }
+        let ready = |(table, found): (usize, Option<(History, Option<Time>)>)| {
+            let found = found.zip(stored.tables.get_mut(&job.sources[table].name));
+            found.map(|((history, need), record)| self.make_ready(table, (history, need), record, setup)).transpose()
+        };
+        found.into_iter().enumerate().map(ready).collect()
+    }
+
+    fn make_ready(
+        &self,
+        table: usize,
+        (mut history, need): (History, Option<Time>),
+        record: &mut TableRecord,
+        setup: &Setup,
+    ) -> Result<History> {
+        if let Some(from) = need.filter(|&from| from > START && history.census.first_day() > Some(from)) {
+            tracing::warn!("{}, but the job began later, so it has only the rows since", self.need_text(table, from));
         }
-        Ok(found.into_iter().map(|found| found.map(|(history, _)| history)).collect())
+        let plan = &self.job.sources[table];
+        let first = watermark::first(plan, record, history.newest, setup);
+        if let Some(first) = first.with_context(|| format!("table `{}`", plan.name))? {
+            (record.watermark, history.limit) = (Some(first), Limit::At(first));
+        }
+        Ok(history)
     }
 }

@@ -7,111 +7,27 @@
 
 mod explain;
 mod history;
+mod outline;
 mod warm;
 mod watermark;
 
-use std::collections::BTreeMap;
-
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
-use samestream_connectors::sink::SinkKind;
-use samestream_operators::WEIGHT;
 use samestream_operators::time::{END, MILLISECOND, SECOND, START, Time};
-use samestream_state::{Checkpoints, Store};
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use samestream_state::Checkpoints;
 
 use super::backfill::{Backfill, Splice};
 use super::committer::JobRecord;
-use super::scratch::Scratch;
-use super::tally::Tally;
 use super::{period, tables};
-use crate::graph::{Job, Node, SinkPlan, Step};
+use crate::graph::{Job, SinkPlan};
 pub use explain::explain_state;
+use outline::{KeyedTable, Warmed, keeps_state, plain_key, step_key};
+pub use outline::{Outline, sink_ids};
 pub use warm::Warming;
 
-/// Stands for a sink whose contents fit no SQL, so that any is an edit.
-const NO_SQL: u64 = 0;
+/// For a store that an edit opens beside the job's own.
+const SMALL_STORE_BYTES: usize = 16 << 20;
 const FIRST: &str = "run it as it was with --until caught-up, and then edit it";
-
-/// What a checkpoint knows of the SQL that it was computed by.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Outline {
-    /// A hash of all that each sink's rows are computed by.
-    pub sinks: BTreeMap<String, u64>,
-    /// The steps that keep state, by their keys, and what to call each. Release 0.1.0 stored none.
-    steps: Option<BTreeMap<String, String>>,
-    /// The sinks that an edit warmed from other rows than the job had read, or from none.
-    #[serde(default)]
-    pub warmed_apart: BTreeMap<String, Warmed>,
-}
-
-/// Where an edit left a sink.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Warmed {
-    /// By table.
-    pub watermarks: BTreeMap<String, Time>,
-    pub tally: Tally,
-}
-
-impl Outline {
-    pub fn of(job: &Job, changes: bool, earlier: Option<&Self>) -> Self {
-        let mut warmed_apart = earlier.map(|earlier| earlier.warmed_apart.clone()).unwrap_or_default();
-        warmed_apart.retain(|name, _| job.sinks.iter().any(|sink| sink.name == *name));
-        let stateful = (0..job.nodes.len()).filter(|&node| keeps_state(&job.nodes[node]));
-        let steps = stateful.map(|node| (step_key(job, node, changes), step_name(job, node))).collect();
-        Self { sinks: sink_ids(job, changes), steps: Some(steps), warmed_apart }
-    }
-
-    /// For a checkpoint taken before these keyed sinks have been given their new tables.
-    pub fn without_sql(mut self, sinks: impl Iterator<Item = String>) -> Self {
-        self.sinks.extend(sinks.map(|name| (name, NO_SQL)));
-        self
-    }
-}
-
-fn sink_id(job: &Job, sink: &SinkPlan, changes: bool) -> u64 {
-    let names = sink.schema.fields().iter().map(|field| field.name()).collect_vec();
-    xxh3_64(format!("{:x} {:?} {names:?} {changes}", job.nodes[sink.node].id, sink.columns).as_bytes())
-}
-
-pub fn sink_ids(job: &Job, changes: bool) -> BTreeMap<String, u64> {
-    job.sinks.iter().map(|sink| (sink.name.clone(), sink_id(job, sink, changes))).collect()
-}
-
-fn keeps_state(node: &Node) -> bool {
-    matches!(&node.step, Step::Operator(blueprint) if blueprint.keeps_state())
-}
-
-/// Whether its state depends on whether updating results leave as changes.
-fn is_weighted(job: &Job, node: usize) -> bool {
-    job.nodes.iter().zip(job.feeding([node])).any(|(node, feeds)| feeds && node.schema.index_of(WEIGHT).is_ok())
-}
-
-fn plain_key(id: u64) -> String {
-    format!("{id:016x}")
-}
-
-fn step_key(job: &Job, node: usize, changes: bool) -> String {
-    let way = if changes { " as changes" } else { " as a table" };
-    plain_key(job.nodes[node].id) + if is_weighted(job, node) { way } else { "" }
-}
-
-/// Its kind and its sinks. The rest of its description may quote values, which the state must not hold.
-fn step_name(job: &Job, node: usize) -> String {
-    let words = job.nodes[node].description[0].split(' ');
-    let mut kind = words.take_while(|word| !["by", "on", "with"].contains(word));
-    let mut sinks = job.sinks.iter().filter(|sink| job.feeding([sink.node])[node]).map(|sink| &sink.name);
-    format!("{}, for {}", kind.join(" "), sinks.join(", "))
-}
-
-/// The steps of a checkpoint that names none are those that have state in it.
-fn stored_steps(checkpoints: &Checkpoints) -> Result<BTreeMap<String, String>> {
-    let scratch = Scratch::temporary().context("cannot make a working folder in TMPDIR")?;
-    checkpoints.restore(&scratch.path().join("db"))?;
-    let operators = Store::open(scratch.path().join("db"), 16 << 20)?.operators()?;
-    Ok(operators.into_iter().map(|id| (plain_key(id), "a step of the earlier SQL".to_owned())).collect())
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {
@@ -135,11 +51,10 @@ pub struct Edit<'a> {
 impl<'a> Edit<'a> {
     /// `None` if the job computes what it did.
     pub fn of(job: &'a Job, stored: &JobRecord, checkpoints: &Checkpoints, changes: bool) -> Result<Option<Self>> {
-        let fate = |sink: &SinkPlan| match stored.outline.sinks.get(&sink.name) {
-            None => Fate::New,
-            Some(&id) if id == sink_id(job, sink, changes) => Fate::Kept,
-            Some(&id) if id == sink_id(job, sink, !changes) && !is_weighted(job, sink.node) => Fate::Kept,
-            Some(_) => Fate::Changed,
+        let fate = |sink: &SinkPlan| match stored.outline.sinks.contains_key(&sink.name) {
+            false => Fate::New,
+            true if stored.outline.covers(job, sink, changes) => Fate::Kept,
+            true => Fate::Changed,
         };
         let sinks = job.sinks.iter().map(fate).collect_vec();
         let is_dropped = |name: &&String| job.sinks.iter().all(|sink| sink.name != **name);
@@ -147,7 +62,7 @@ impl<'a> Edit<'a> {
         if dropped_sinks.is_empty() && sinks.iter().all(|&fate| fate == Fate::Kept) {
             return Ok(None);
         }
-        let mut steps = stored.outline.steps.clone().map_or_else(|| stored_steps(checkpoints), Ok)?;
+        let mut steps = stored.outline.steps(checkpoints)?;
         let known = (0..job.nodes.len()).filter(|&node| steps.contains_key(&step_key(job, node, changes)));
         let of_kept = job.sinks.iter().zip(&sinks).filter(|(_, fate)| **fate == Fate::Kept).map(|(sink, _)| sink.node);
         let kept = job.feeding(known.chain(of_kept));
@@ -258,9 +173,9 @@ impl<'a> Edit<'a> {
     pub fn check_journalled(&self, stored: &JobRecord) -> Result<()> {
         for (sink, fate) in self.job.sinks.iter().zip(&self.sinks) {
             let is_empty = stored.given.get(&sink.name).is_some_and(|given| given.tally.rows == 0);
-            let is_first_edit = *fate == Fate::Changed && stored.outline.sinks.get(&sink.name) != Some(&NO_SQL);
+            let is_first_edit = *fate == Fate::Changed && stored.outline.has_sql(sink);
             ensure!(
-                !(is_first_edit && is_empty && is_restated(sink) && sink.weight.is_some()),
+                !(is_first_edit && is_empty && KeyedTable::of(sink).is_some() && sink.weight.is_some()),
                 "its checkpoint has none of the keys that `{}` was given: {FIRST}",
                 sink.name
             );
@@ -281,9 +196,4 @@ impl<'a> Edit<'a> {
 /// Such a sink holds a table, so it is given all of the new one.
 fn is_keyed(sink: &SinkPlan) -> bool {
     sink.target.as_ref().is_some_and(|(kind, _)| kind.is_keyed())
-}
-
-/// Whether it keeps that table outside the job's state.
-fn is_restated(sink: &SinkPlan) -> bool {
-    matches!(sink.target, Some((SinkKind::UpsertKafka | SinkKind::Redis, _)))
 }

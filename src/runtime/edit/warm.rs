@@ -14,7 +14,7 @@ use samestream_operators::time::Time;
 use samestream_state::Store;
 
 use super::history::History;
-use super::{Edit, Outline, Warmed, is_restated};
+use super::{Edit, KeyedTable, Outline, SMALL_STORE_BYTES, Warmed};
 use crate::graph::SinkPlan;
 use crate::runtime::backfill::Backfill;
 use crate::runtime::committer::JobRecord;
@@ -26,9 +26,6 @@ use crate::runtime::outputs::{Output, Outputs};
 use crate::runtime::setup::Setup;
 use crate::runtime::tally::Tally;
 use crate::runtime::{Settings, rejects};
-
-/// For the store of the steps that are computed only to feed new ones.
-const SCRATCH_STORE_BYTES: usize = 16 << 20;
 
 /// An edit for which there is history.
 pub struct Warming<'a> {
@@ -148,7 +145,7 @@ impl<'a> Warming<'a> {
         swap_new(&mut intakes);
         // A kept step's state is already at the checkpoint, so a double of it gives its earlier results.
         let folder = setup.scratch.join("doubles");
-        let doubles = Resources { store: Store::open(folder.clone(), SCRATCH_STORE_BYTES)?, ..resources.clone() };
+        let doubles = Resources { store: Store::open(folder.clone(), SMALL_STORE_BYTES)?, ..resources.clone() };
         let is_needed = job.feeding(edit.warmed().iter().map(|sink| sink.node));
         let resources_of = |node: usize| is_needed[node].then_some(if edit.kept[node] { &doubles } else { resources });
         let executor = Executor::start_some(job, resources.changes, resources_of)?;
@@ -169,7 +166,7 @@ impl<'a> Warming<'a> {
 
 /// Takes a sink's results from before the checkpoint, which only one that holds a table needs.
 fn stand_in(plan: &SinkPlan, table: &Arc<Mutex<Option<LastOfEach>>>, setup: &Setup) -> Result<Box<dyn Sink>> {
-    let Some((kind, options)) = plan.target.as_ref().filter(|_| is_restated(plan)) else {
+    let Some((kind, options)) = plan.target.as_ref().filter(|_| KeyedTable::of(plan).is_some()) else {
         return Ok(Box::new(Blackhole));
     };
     let publishing = setup.publishing(plan, options);
@@ -179,9 +176,8 @@ fn stand_in(plan: &SinkPlan, table: &Arc<Mutex<Option<LastOfEach>>>, setup: &Set
 
 /// The earlier SQL is gone, so the keys that only it gave could never be deleted.
 fn check_keys(plan: &SinkPlan, new: &Tally, stored: &JobRecord) -> Result<()> {
-    let old = stored.given.get(&plan.name).map(|given| &given.tally).filter(|old| old.rows > 0);
     ensure!(
-        !is_restated(plan) || plan.weight.is_none() || old.is_none_or(|old| new.shares_columns(old, &plan.key)),
+        stored.given.get(&plan.name).is_none_or(|old| stored.outline.has_same_keys(plan, &old.tally, new)),
         "the new table of `{}` has other keys than the sink holds, and those that it lacks would never be deleted: \
          give the sink a new name, and an empty topic or key prefix",
         plan.name

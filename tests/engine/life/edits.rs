@@ -199,3 +199,15 @@ fn a_keyed_sink_is_given_its_whole_new_table() {
     assert!(!folder.succeeds(CAUGHT_UP).stderr.contains("edited"));
     folder.succeeds("verify job.sql");
 }
+
+#[test]
+fn a_sink_that_becomes_keyed_is_given_its_whole_table_and_must_keep_its_key() {
+    let (mut redis, query) = (Redis::new(), "SELECT id / 24 AS d, SUM(v) AS total FROM events GROUP BY id / 24");
+    let folder =
+        running(&format!("{} CREATE TABLE result WITH ('connector' = 'blackhole') AS {query}", table(ARCHIVED)));
+    write_job(&folder, &(table(ARCHIVED) + &redis.sink("d", "", query)));
+    folder.succeeds(CAUGHT_UP);
+    assert_eq!(redis.hashes(), hashes_of("d", replayed(&folder, &events(0..300), "result")));
+    write_job(&folder, &(table(ARCHIVED) + &redis.sink("d, total", "", query)));
+    folder.fails(1, CAUGHT_UP).says("other keys than the sink holds");
+}
