@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use arrow::array::RecordBatch;
+use indicatif::HumanCount;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use samestream_connectors::sink::{Blackhole, LastOfEach, Sink};
@@ -154,6 +155,8 @@ impl<'a> Warming<'a> {
         driver.drive(None)?;
         ensure!(!setup.signals.stopping(), Interrupted);
         driver.executor.save_some(|node| !edit.kept[node])?;
+        let rows = driver.intakes.iter().map(|intake| intake.counts.rows).sum();
+        tracing::info!("the edit has been warmed from {} rows", HumanCount(rows));
         let watermarks = driver.intakes.iter().map(|intake| (intake.plan.name.clone(), intake.watermark)).collect();
         swap_new(&mut driver.intakes);
         drop((driver.executor, doubles));
