@@ -7,10 +7,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::ArrayFormatter;
 use itertools::Itertools;
+use serde_json::json;
 
 use super::csv::text_options;
 
@@ -46,6 +47,27 @@ fn escape(text: &str, into: &mut String) {
     }
 }
 
+/// For each file's footer. pyarrow reads the folders' values as dictionaries, and cannot make pandas'
+/// categories of those if one is NULL. A column that the footer gives one of Arrow's types is cast instead.
+fn types_for_pandas(by: &Schema) -> String {
+    let column = |field: &FieldRef| {
+        let arrow_type = match field.data_type() {
+            DataType::Boolean => "bool".to_owned(),
+            DataType::Date32 => "date32[day]".to_owned(),
+            DataType::Timestamp(unit, zone) => {
+                let unit = if *unit == TimeUnit::Nanosecond { "ns" } else { "us" };
+                format!("timestamp[{unit}{}]", if zone.is_some() { ", tz=UTC" } else { "" })
+            }
+            whole if whole.is_integer() => "int64".to_owned(),
+            _ => "large_string".to_owned(),
+        };
+        let (name, numpy_type) = (field.name(), format!("{arrow_type}[pyarrow]"));
+        json!({"name": name, "field_name": name, "pandas_type": "object", "numpy_type": numpy_type, "metadata": null})
+    };
+    json!({"index_columns": [], "column_indexes": [], "columns": by.fields().iter().map(column).collect_vec()})
+        .to_string()
+}
+
 pub struct Partitioning {
     by: Vec<usize>,
     others: Vec<usize>,
@@ -65,8 +87,11 @@ impl Partitioning {
     pub fn new(schema: &SchemaRef, by: &[usize]) -> Result<Self> {
         let others = (0..schema.fields().len()).filter(|column| !by.contains(column)).collect_vec();
         let keys = by.iter().map(|&column| SortField::new(schema.field(column).data_type().clone()));
-        let (within, keys) = (Arc::new(schema.project(&others)?), RowConverter::new(keys.collect())?);
-        Ok(Self { by: by.to_vec(), others, within, keys })
+        let mut within = schema.project(&others)?;
+        if !by.is_empty() {
+            within.metadata.insert("pandas".to_owned(), types_for_pandas(&schema.project(by)?));
+        }
+        Ok(Self { by: by.to_vec(), others, within: Arc::new(within), keys: RowConverter::new(keys.collect())? })
     }
 
     pub fn split(&self, batch: RecordBatch) -> Result<Split> {
