@@ -4,6 +4,9 @@ A source can `send` rows, with `None` for a record that cannot be read. A sink c
 """
 
 import json
+import os
+import subprocess
+from contextlib import contextmanager
 
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
 from confluent_kafka.serialization import SerializationContext
@@ -11,7 +14,7 @@ from pyarrow.fs import FileSelector
 
 from job import LISTEN, in_file, json_lines, out_files
 from serialisers import avro_record, confluent_avro, confluent_protobuf, message_class
-from servers import unique
+from servers import Server, unique
 
 Event = message_class("event.proto", "Event")
 KEY = "PRIMARY KEY (id) NOT ENFORCED"
@@ -23,8 +26,19 @@ def json_record(row):
     return json.dumps(row or {"id": "one"})
 
 
-class KafkaEnd:
-    key, shows_at_once = "", True
+class End:
+    columns, key, peers = "id BIGINT, name STRING", "", ()
+    # Of a source: whether a crash loses none of its rows, whether it has a present end, and whether it makes its own.
+    rereads, catches_up, generates = True, True, False
+    # Of a sink: whether it does not wait for a checkpoint, and whether a crash may repeat rows.
+    shows_at_once, repeats = False, False
+
+    def close(self):
+        pass
+
+
+class KafkaEnd(End):
+    shows_at_once = True
 
     def __init__(self, fixture):
         self.topic, self.peers = fixture("kafka").topic(2), [fixture("kafka")]
@@ -93,9 +107,7 @@ class AvroKafka(KafkaEnd):
         return self.serialize(**row) if row else self.serialize(id=0, name="cut off")[:-1]
 
 
-class Folder:
-    key, shows_at_once, peers = "", False, []
-
+class Folder(End):
     def __init__(self, fixture):
         self.job, self.path = fixture("job"), unique("folder")
         self.options = out_files(self.path)
@@ -113,9 +125,7 @@ class WatchedFolder(Folder):
         self.job.write(f"{self.path}/{unique('part')}.jsonl", "\n".join(map(json_record, rows)))
 
 
-class Bucket:
-    key, shows_at_once = "", False
-
+class Bucket(End):
     def __init__(self, fixture):
         self.files, self.path, self.peers = fixture("s3").files, unique("test/prefix"), [fixture("s3")]
         self.options = out_files(f"s3://{self.path}")
@@ -137,7 +147,7 @@ class WatchedBucket(Bucket):
             file.write("\n".join(map(json_record, rows)).encode())
 
 
-class RedisHashes:
+class RedisHashes(End):
     key, shows_at_once = KEY, True
 
     def __init__(self, fixture):
@@ -149,10 +159,10 @@ class RedisHashes:
         return [row | {"id": int(row["id"])} for row in map(self.client.hgetall, self.client.keys(f"{self.prefix}*"))]
 
 
-class Served:
+class Served(End):
     """Its rows are in the job's state, so a job that is not running is started to show them."""
 
-    key, shows_at_once, peers = KEY, True, []
+    key, shows_at_once = KEY, True
 
     def __init__(self, fixture):
         self.job, self.options = fixture("job"), {"connector": "serve"}
@@ -171,3 +181,66 @@ class Served:
         self.job.runs_until_it_says("listening on")
         status, text = self.job.request("POST", "v1/features/result", json.dumps({"keys": list(range(1000))}))
         return None if status == 503 else [each["row"] for each in json.loads(text)["rows"] if each]
+
+
+class Stdin(End):
+    """One pipe feeds each of the job's processes in turn."""
+
+    rereads, catches_up = False, False
+
+    def __init__(self, fixture):
+        self.options, self.peers, self.begun = {"connector": "stdin", "format": "json"}, [self], 0
+        self.pipe = os.pipe()
+        fixture("job").pipes["stdin"] = self.pipe[0]
+
+    def send(self, rows):
+        os.write(self.pipe[1], "".join(f"{json_record(row)}\n" for row in rows).encode()[self.begun :])
+        self.begun = 0
+
+    @contextmanager
+    def stalled(self):
+        """In the middle of a record."""
+        self.begun = os.write(self.pipe[1], b'{"id"')
+        yield
+
+    def close(self):
+        for end in self.pipe:
+            os.close(end)
+
+
+class Datagen(End):
+    columns, catches_up, generates = "id BIGINT, name AS 'né ' || CAST(id AS STRING)", False, True
+
+    def __init__(self, _):
+        self.options = {"connector": "datagen", "rows-per-second": 2000, "fields.id.kind": "sequence"}
+
+    def send(self, rows):
+        assert None not in rows
+
+
+class Print(End, Server):
+    """`cat` reads what each of the job's processes prints."""
+
+    shows_at_once, repeats = True, True
+
+    def __init__(self, fixture):
+        self.options, self.peers, self.file = {"connector": "print"}, [self], fixture("job").folder / "printed"
+        with open(self.file, "w") as file:
+            self.reader = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file)
+        self.pid, fixture("job").pipes["stdout"] = self.reader.pid, self.reader.stdin
+
+    def rows(self):
+        whole_lines, _, _ = self.file.read_bytes().rpartition(b"\n")
+        return json_lines([whole_lines.decode()])
+
+    def close(self):
+        self.reader.kill()
+        self.reader.communicate()
+
+
+class Blackhole(End):
+    def __init__(self, fixture):
+        self.options, self.job = {"connector": "blackhole"}, fixture("job")
+
+    def rows(self):
+        return self.job.verified() if any(self.job.folder.glob("archive/*/*.parquet")) else []

@@ -43,6 +43,7 @@ class Job:
         self.flags = []
         # Nothing else is inherited, so that no test can reach a real account.
         self.environment = {"PATH": os.environ["PATH"]}
+        self.pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
 
     def write(self, name, contents):
         """The file appears whole, as a watched folder needs."""
@@ -59,11 +60,13 @@ class Job:
         return self
 
     def command(self, *arguments, status=0):
+        pipes = self.pipes if arguments[0] == "run" else {"stdout": subprocess.DEVNULL}
         done = subprocess.run(
             [self.binary, *arguments],
             cwd=self.folder,
             env=self.environment,
-            capture_output=True,
+            **pipes,
+            stderr=subprocess.PIPE,
             text=True,
             timeout=PATIENCE_SECONDS,
         )
@@ -80,7 +83,7 @@ class Job:
     def start(self, checkpoint_interval="50ms"):
         with open(self.folder / "log", "w") as log:
             arguments = [self.binary, "run", "job.sql", "--checkpoint-interval", checkpoint_interval, *self.flags]
-            self.process = subprocess.Popen(arguments, cwd=self.folder, env=self.environment, stderr=log)
+            self.process = subprocess.Popen(arguments, cwd=self.folder, env=self.environment, stderr=log, **self.pipes)
 
     def is_running(self):
         return self.process is not None and self.process.poll() is None
@@ -113,6 +116,15 @@ class Job:
 
     def runs_until_it_says(self, words):
         self.runs_until(lambda: words in self.log_so_far())
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(PATIENCE_SECONDS) == 0, self.log_so_far()
+
+    def verified(self):
+        """The rows of a replay of the archive, which `verify` finds to be those that the sink was given."""
+        self.command("verify", "job.sql")
+        return self.command("replay", "job.sql", "--format", "json", "--overwrite").lines("job.replay/result")
 
     def kill(self):
         if self.process:
