@@ -3,6 +3,7 @@
 //! The checkpoint holds a [`Tally`] of each sink, so the verdict needs one replay and no sink. Only
 //! a difference sends it to the rows themselves. It writes nothing but temporary files.
 
+mod backlog;
 mod causes;
 mod difference;
 mod edits;
@@ -32,6 +33,8 @@ use crate::graph::Job;
 use rows::{Rows, Spool};
 use standing::Standing;
 pub use verdict::{SinkVerdict, Verdict};
+
+const STOPPED: &str = "stopped before the end, so nothing is verified";
 
 pub struct VerifyOptions {
     /// The live job's, by path or URL.
@@ -114,6 +117,8 @@ impl Verifier<'_> {
             let plan = &self.job.sinks[sink];
             let Some(given) = self.standing.record.given.get(&plan.name) else { continue };
             let files = self.standing.results[sink].as_ref().and_then(|files| Rows::in_files(files, plan));
+            let files = files
+                .map(|files| Rows::All([files].into_iter().chain(self.standing.backlog.get(sink).cloned()).collect()));
             match files.filter(|rows| rows.tally().is_ok_and(|tally| tally.matches(&given.tally))) {
                 Some(rows) => witnesses.push((sink, rows)),
                 None => lacking.push((sink, &given.tally)),
@@ -157,7 +162,7 @@ impl Verifier<'_> {
         let (outputs, until) = (Outputs::new(job, outputs, Box::new(Blackhole)), Some(Until::Drained));
         let mut driver = Driver { settings, signals, step_rows: budget.step_rows, until, intakes, executor, outputs };
         driver.drive(None)?;
-        ensure!(driver.is_through(), "stopped before the end, so nothing is verified");
+        ensure!(driver.is_through(), STOPPED);
         Ok(Replayed {
             tallies: driver.outputs.sinks.iter().filter_map(|output| output.tally.clone()).collect(),
             rows: (0..job.sinks.len()).map(|sink| spool(sink).map(Rows::Spooled)).collect(),

@@ -43,10 +43,12 @@ impl Sink for Spool {
     }
 }
 
+#[derive(Clone)]
 pub enum Rows {
     Spooled(PathBuf),
     /// Those that the live job wrote.
     Files(FileSet, Box<Request>),
+    All(Vec<Rows>),
 }
 
 impl Rows {
@@ -65,7 +67,12 @@ impl Rows {
     }
 
     pub fn each(&self, mut visit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        self.visit(&mut visit)
+    }
+
+    fn visit(&self, visit: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         match self {
+            Self::All(parts) => parts.iter().try_for_each(|rows| rows.visit(visit)),
             Self::Spooled(path) if !path.exists() => Ok(()),
             Self::Spooled(path) => {
                 StreamReader::try_new_buffered(File::open(path)?, None)?.try_for_each(|batch| visit(batch?))

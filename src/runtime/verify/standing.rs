@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use samestream_connectors::files::FileSet;
 use samestream_connectors::sink::Extent;
 use samestream_connectors::source::Ending;
@@ -13,7 +13,8 @@ use samestream_state::Checkpoints;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::VerifyOptions;
+use super::rows::Rows;
+use super::{VerifyOptions, backlog};
 use crate::graph::{ArchivePlan, Job, SinkPlan, SourcePlan};
 use crate::runtime::committer::JobRecord;
 use crate::runtime::inputs::{Given, Input, Place};
@@ -39,11 +40,16 @@ pub struct Standing {
     pub tables: Vec<Table>,
     /// The files of each sink that has any.
     pub results: Vec<Option<FileSet>>,
+    /// What each sink was still to be given, which `record` counts as given. Empty if the job had no backlog.
+    pub backlog: Vec<Rows>,
 }
 
-fn newest(state: &Location) -> Result<Value> {
+fn newest(state: &Location) -> Result<(Value, Checkpoints)> {
     let objects = state.join("checkpoint")?.rooted();
-    let read = || Checkpoints::open(objects.clone(), storage::runtime().handle().clone())?.job();
+    let read = || {
+        let checkpoints = Checkpoints::open(objects.clone(), storage::runtime().handle().clone())?;
+        anyhow::Ok(checkpoints.job()?.map(|record| (record, checkpoints)))
+    };
     let mut found = read();
     for _ in 1..ATTEMPTS {
         if matches!(found, Ok(Some(_))) {
@@ -60,12 +66,9 @@ impl Standing {
         let state = settings.host.locate(&options.state.to_string_lossy(), &job.variables)?;
         let newest = || newest(&state).with_context(|| format!("cannot verify the job in {state}"));
         for attempt in 0..ATTEMPTS {
-            let stored = newest()?;
-            let record = JobRecord::deserialize(&stored).context("the checkpoint's record of the job is unreadable")?;
-            ensure!(
-                record.settled,
-                "the job took its last checkpoint with results still to give: verify it once it has caught up"
-            );
+            let (stored, checkpoints) = newest()?;
+            let mut record =
+                JobRecord::deserialize(&stored).context("the checkpoint's record of the job is unreadable")?;
             let scratch = scratch.join(format!("copies-{attempt}"));
             let mut finder = Finder { job, record: &record, scratch: &scratch, found: 0, may_be_ahead: false };
             let table = |plan: &SourcePlan| {
@@ -73,11 +76,20 @@ impl Standing {
             };
             let tables = job.sources.iter().map(table).collect::<Result<_>>()?;
             let results = job.sinks.iter().map(|plan| finder.results(plan)).collect();
-            if !finder.may_be_ahead || newest()? == stored {
-                return Ok(Self { record, tables, results });
+            if finder.may_be_ahead && newest()?.0 != stored {
+                continue;
             }
+            let (database, mut backlog) = (scratch.join("db"), Vec::new());
+            if !record.settled {
+                match checkpoints.restore(&database) {
+                    Err(_) if newest()?.0 != stored => continue,
+                    restored => restored.with_context(|| format!("cannot verify the job in {state}"))?,
+                }
+                backlog = backlog::work_off(job, settings, &mut record, &database)?;
+            }
+            return Ok(Self { record, tables, results, backlog });
         }
-        bail!("the job ended a file each time that its checkpoint was read: verify it once it has caught up")
+        bail!("the job went on each time that its checkpoint was read: verify it once it has caught up")
     }
 
     /// From this time on, a sink's results may come of rows that the job has yet to read.

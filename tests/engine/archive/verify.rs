@@ -1,7 +1,12 @@
 //! `verify`: its verdicts, and the causes that it names.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
 use itertools::Itertools;
 use rand::prelude::{RngExt, SeedableRng, StdRng};
+use samestream::{Job, Progress, RunOptions, Settings};
 use serde_json::json;
 
 use super::{ARCHIVED, CAUGHT_UP, DRAINED, FILES, SUMS, archive_files, events, job, send, table};
@@ -185,4 +190,31 @@ fn it_finds_one_row_among_more_than_it_holds_in_memory() {
         "verify job.sql --input t=lacking/t_copy",
         &["300,000 rows live and 299,999", "id = 287654\n  likely"],
     );
+}
+
+#[test]
+fn a_checkpoint_within_a_backlog_is_run_on_to_its_end() {
+    let folder = Folder::new();
+    let here = |name: &str| folder.path(name).to_string_lossy().into_owned();
+    let sql = job("", FILES, SUMS)
+        .replace("'in', 'source.monitor-interval' = '10 ms'", &format!("'{}'", here("in")))
+        .replace("'result'", &format!("'{}'", here("result")));
+    folder.write("job.sql", &sql);
+    // The rows of a text file all wait for its end, and then leave over many steps.
+    send(&folder, "1.jsonl", events(1..=5000));
+    let mut settings = Settings { step_rows: Some(100), ..Settings::default() };
+    let stop = settings.stop.clone();
+    settings.observer = Some(Arc::new(move |progress: &Progress| {
+        stop.store(progress.sinks[0].1 > 0, Relaxed);
+        Ok(())
+    }));
+    let options = RunOptions { state: folder.path("job.state"), until: None, checkpoint_interval: Duration::MAX };
+    samestream::run(&Job::plan("job.sql", &sql, Default::default()).unwrap(), &options, &settings).unwrap();
+    assert!((1..2500).contains(&folder.rows("result").len()));
+
+    assert_eq!(folder.succeeds("verify job.sql").stdout, "result: identical, 5,000 rows\n");
+    for missing in [1, 4990] {
+        folder.write("lake.jsonl", events((1..=5000).filter(|&second| second != missing)));
+        differs(&folder, FROM_LAKE, &["5,000 rows live and 4,999 replayed", &format!(", id = {missing}, total = ")]);
+    }
 }
