@@ -99,6 +99,13 @@ impl Journal {
         block_on(create_once(&*self.objects, &path_of(number), &bytes)).context("cannot write the journal")
     }
 
+    /// Stores a commit again. A process that died within the write may have left it for the next to read,
+    /// and yet not safe from a power cut.
+    pub fn affirm(&self, number: u64, commit: &Commit) -> Result<()> {
+        let bytes = envelope::seal(KIND, VERSION, &serde_json::to_string(commit)?);
+        block_on(self.objects.put(&path_of(number), bytes.into())).map(drop).context("cannot write the journal")
+    }
+
     /// Removes the commits that a stored checkpoint covers, but for its last. That one stops a process
     /// that has been taken over from writing on, and shows that there was a checkpoint.
     pub fn trim(&self, checkpointed: u64) -> Result<()> {

@@ -25,6 +25,9 @@ pub fn catch_up(
         )
     };
     let doubtful = if last > checkpointed { journal.read(last).with_context(remedy)? } else { Commit::default() };
+    if last > checkpointed {
+        journal.affirm(last, &doubtful)?;
+    }
     let (mut lacking, mut restating) = (Vec::new(), Vec::new());
     for outlet in outlets {
         let lacks = outlet.lacks(last, &doubtful).with_context(remedy)?;

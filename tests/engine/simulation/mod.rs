@@ -3,6 +3,7 @@
 //! One seed decides the job, its input, the order of all threads, and every fault. Whatever happens,
 //! the sinks must end with what one clean replay gives. `SEEDS=A..B` runs other seeds than the usual.
 
+mod disk;
 mod jobs;
 mod life;
 mod log;
@@ -61,6 +62,7 @@ fn new_world(seed: u64, retained_ms: i64) -> Arc<World> {
         logs: TABLES.map(|table| (table, Arc::new(Log::generate(dice, &mut ids)))).into(),
         retained_ms,
         objects: Default::default(),
+        disk: dice.random_bool(0.3).then(Default::default),
         copies: Default::default(),
         peers: Default::default(),
         history: Default::default(),
@@ -95,7 +97,7 @@ fn start(world: &Arc<World>, attempt: Attempt) -> (Process, Outcome) {
             host: Arc::new(process.clone()),
             stop: process.stop.clone(),
             observer: Some(Arc::new(move |_| observed.live_until(killed_ms))),
-            listener: None,
+            ..DEFAULTS.clone()
         };
         (options, settings)
     });
@@ -127,6 +129,9 @@ fn supervise(world: &Arc<World>, next: impl Fn(Option<String>) -> Attempt) {
             [&runs[rival], latest].iter().for_each(|(process, _)| process.condition.lock().is_disturbed = true);
         }
         world.turns.wait_until(&mut || is_over(latest) || latest.0.condition.lock().is_given_up);
+        if world.turns.chance(0.6) {
+            world.cut_power();
+        }
         world.turns.sleep(world.turns.roll(|dice| dice.random_range(0..300)));
     }
     runs.iter().for_each(|(process, _)| process.stop.store(true, Relaxed));

@@ -14,7 +14,7 @@ use object_store::{
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::world::Process;
+use super::world::{Process, World};
 
 #[derive(Clone)]
 pub struct Store(pub Process);
@@ -32,7 +32,16 @@ fn failure(error: anyhow::Error) -> Error {
 impl Store {
     fn request<T>(&self, verb: &str, path: &Path, effect: impl FnOnce(&InMemory, bool) -> Result<T>) -> Result<T> {
         let (process, action) = (&self.0, format!("{verb} {}", kind_of(path)));
-        let effect = |garbled| effect(&process.world.objects, garbled);
+        let World { objects, disk, .. } = &*process.world;
+        let effect = |garbled| {
+            let mut disk = disk.as_ref().filter(|_| matches!(verb, "put" | "delete")).map(|disk| disk.lock());
+            disk.iter_mut().for_each(|disk| disk.before_change(objects, path));
+            let outcome = effect(objects, garbled);
+            if verb == "put" && outcome.is_ok() && process.check_alive().is_ok() {
+                disk.iter_mut().for_each(|disk| disk.sync_folder_of(path));
+            }
+            outcome
+        };
         // How many files RocksDB has, and which pieces have arrived, is not up to the seed. So only
         // the first two of many like requests take a turn.
         if action == "delete piece" || process.world.turns.streak(&action) > 2 {
@@ -55,7 +64,14 @@ impl ObjectStore for Store {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         let put = |objects: &InMemory| block_on(objects.put_opts(path, payload.clone(), options.clone()));
         match kind_of(path) {
-            "piece" if self.loses(path) => Err(failure(anyhow::anyhow!(PIECE_LOST))),
+            "piece" if self.loses(path) => {
+                // An object is whole or absent, but a file is torn.
+                if self.0.world.disk.is_some() {
+                    let half = payload.iter().flatten().copied().take(payload.content_length() / 2);
+                    block_on(self.0.world.objects.put(path, half.collect()))?;
+                }
+                Err(failure(anyhow::anyhow!(PIECE_LOST)))
+            }
             "piece" => put(&self.0.world.objects),
             _ => self.request(
                 "put",

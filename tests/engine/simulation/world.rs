@@ -14,6 +14,7 @@ use samestream_connectors::sink::{Latest, Publish, Publishing, SinkKind};
 use samestream_connectors::source::{Opening, Request, Source, SourceKind};
 use samestream_connectors::storage::Location;
 
+use super::disk::Unsynced;
 use super::jobs::copy_of;
 use super::log::{Log, Reader};
 use super::peers::{Hashes, Peers, Producer};
@@ -54,6 +55,8 @@ pub struct World {
     /// A new reader finds no record that arrived before this.
     pub retained_ms: i64,
     pub objects: InMemory,
+    /// Present if the objects are files on a disk, where a lock keeps a second process out.
+    pub disk: Option<Mutex<Unsynced>>,
     /// Of archives, for edited jobs to read.
     pub copies: Mutex<Vec<Folder>>,
     pub peers: Mutex<Peers>,
@@ -63,6 +66,15 @@ pub struct World {
     pub fault_rate: f64,
     /// The longest that a request, and a turn of the driver, ordinarily take.
     pub pace_ms: (i64, i64),
+}
+
+impl World {
+    /// Between two processes.
+    pub fn cut_power(&self) {
+        if let Some(disk) = &self.disk {
+            disk.lock().cut_power(&self.objects, self.turns.roll(|dice| dice.random()));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -125,7 +137,7 @@ impl Process {
         if matches!(fault, Fault::Delayed | Fault::Frozen) {
             let longest_ms = if turns.chance(0.5) { 300 } else { 4000 };
             let pause_ms = turns.roll(|dice| dice.random_range(0..longest_ms));
-            condition.is_given_up = true;
+            condition.is_given_up = self.world.disk.is_none();
             condition.frozen_until_ms = if fault == Fault::Frozen { turns.now_ms() + pause_ms } else { 0 };
             drop(condition);
             turns.wake();
