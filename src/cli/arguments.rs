@@ -98,6 +98,9 @@ pub enum Command {
         /// Replace the results of an earlier replay
         #[arg(long)]
         overwrite: bool,
+        /// How often to checkpoint at most, so that a replay that is killed can go on
+        #[arg(long, value_name = "DURATION", default_value = "1min", value_parser = humantime::parse_duration)]
+        checkpoint_interval: Duration,
     },
     /// Replay a job as far as it has run, and compare that with what its sinks were given
     #[command(after_help = examples::VERIFY)]

@@ -95,7 +95,18 @@ fn execute(command: Command, common: &Common) -> Result<()> {
             let written = write!(std::io::stdout(), "{verdict}");
             if verdict.is_identical() { Ok(written?) } else { Err(Different.into()) }
         }
-        Command::Replay { job: path, input, out, format, from, to, until, include_late, overwrite } => {
+        Command::Replay {
+            job: path,
+            input,
+            out,
+            format,
+            from,
+            to,
+            until,
+            include_late,
+            overwrite,
+            checkpoint_interval,
+        } => {
             let job = plan(&path, common)?;
             // A job that only prints has no results to protect.
             let overwrite = overwrite || (out.is_none() && job.only_prints());
@@ -109,8 +120,8 @@ fn execute(command: Command, common: &Common) -> Result<()> {
                 until_caught_up: until.is_some(),
                 include_late,
             };
-            report::on(&settings(common)?, &options.out, |settings| samestream::replay(&job, &options, settings))
-                .map(drop)
+            let settings = Settings { replay_checkpoint_interval: checkpoint_interval, ..settings(common)? };
+            report::on(&settings, &options.out, |settings| samestream::replay(&job, &options, settings)).map(drop)
         }
     }
 }

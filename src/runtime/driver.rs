@@ -27,10 +27,12 @@ pub enum Until {
     Drained,
 }
 
-/// What `run` does between steps, and `replay` does not.
+/// What `run`, and a long `replay`, do between steps.
 pub trait Checkpointing {
     /// After every turn.
-    fn observe(&mut self, driver: &mut Driver) -> Result<()>;
+    fn observe(&mut self, _driver: &mut Driver) -> Result<()> {
+        Ok(())
+    }
     fn is_due(&mut self, now_ms: i64) -> Result<bool>;
     /// `stopping` says that it is the run's last.
     fn take(&mut self, driver: &mut Driver, stopping: bool) -> Result<()>;

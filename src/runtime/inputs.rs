@@ -10,7 +10,7 @@ use samestream_connectors::options::likely;
 use samestream_connectors::source::{Opening, Request, Source, SourceKind};
 use samestream_operators::time::Time;
 
-use super::intake::{Intake, Limit};
+use super::intake::{Intake, Limit, TableRecord};
 use super::{UsageError, archive, period};
 use crate::graph::{ArchivePlan, BadRowLimit, Job, SourcePlan};
 
@@ -128,9 +128,30 @@ impl Input {
         }
     }
 
+    /// Changes with its files.
+    pub fn stamp(&self) -> u64 {
+        match self {
+            Self::Archive(files) | Self::Files(files) => files.stamp(),
+            Self::Generated => 0,
+        }
+    }
+
     pub fn open<'a>(&self, plan: &'a SourcePlan, scope: &Scope, opening: &Opening) -> Result<Intake<'a>> {
-        let source = self.source(plan, &scope.request(plan), scope.include_late, opening)?;
-        let mut intake = Intake::new(plan, Some(source), Default::default());
+        self.resume(plan, scope, opening, None)
+    }
+
+    /// Goes on from `record`, if there is one.
+    pub fn resume<'a>(
+        &self,
+        plan: &'a SourcePlan,
+        scope: &Scope,
+        opening: &Opening,
+        record: Option<&TableRecord>,
+    ) -> Result<Intake<'a>> {
+        let opening = &Opening { position: record.and_then(|record| record.position.as_ref()), ..*opening };
+        let open = || self.source(plan, &scope.request(plan), scope.include_late, opening);
+        let source = (record.is_none() || opening.position.is_some()).then(open).transpose()?;
+        let mut intake = Intake::new(plan, source, record.cloned().unwrap_or_default());
         intake.limit = scope.limit;
         if let Self::Archive(_) = self {
             // The live job went on past them.

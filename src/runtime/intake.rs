@@ -87,8 +87,8 @@ pub struct Intake<'a> {
     pub has_left_backfill: bool,
     pub max_bad_rows: Option<BadRowLimit>,
     pub limit: Limit,
-    /// The greatest event time so far, where the limit needs it.
-    newest: Time,
+    /// Where a live job would stand after the rows so far, if the limit needs it.
+    pub live_watermark: Time,
     watermarks: Option<Watermarks>,
     pub health: Health,
     pub watermark: Time,
@@ -118,7 +118,7 @@ impl<'a> Intake<'a> {
             has_left_backfill: false,
             max_bad_rows: plan.max_bad_rows,
             limit: Limit::None,
-            newest: START,
+            live_watermark: START,
             watermarks: None,
             health: record.health,
             watermark: START,

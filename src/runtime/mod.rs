@@ -27,6 +27,7 @@ mod recovery;
 mod rejects;
 mod replay;
 mod replay_arrow;
+mod replay_checkpoints;
 mod replay_folder;
 mod scratch;
 pub(crate) mod serving;
@@ -41,6 +42,7 @@ mod watermarks;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use anyhow::Result;
 use samestream_connectors::options::OptionError;
@@ -89,6 +91,8 @@ pub struct Settings {
     pub memory_bytes: usize,
     /// The most rows in one step. By default it follows from the memory.
     pub step_rows: Option<usize>,
+    /// The least time between the checkpoints of a replay, and before the first.
+    pub replay_checkpoint_interval: Duration,
     pub clock: Arc<dyn Clock>,
     pub scheduler: Arc<dyn Scheduler>,
     pub host: Arc<dyn Host>,
@@ -106,6 +110,7 @@ impl Default for Settings {
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             memory_bytes: budget::allowed_bytes() / 2,
             step_rows: None,
+            replay_checkpoint_interval: Duration::from_mins(1),
             clock: Arc::new(SystemClock),
             scheduler: Arc::new(threads::SystemThreads::default()),
             host: Arc::new(host::Connectors),

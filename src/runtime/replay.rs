@@ -3,19 +3,20 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use itertools::Itertools;
+use anyhow::{Context, Result, bail, ensure};
+use itertools::{Itertools, izip};
 use samestream_connectors::files::Format;
 use samestream_connectors::sink::{FileLayout, FileSink, Occasion, Print, Seal, Sink, SinkKind, Writer};
 use samestream_connectors::source::{Opening, Signals};
 use samestream_connectors::storage::is_url;
 
 use super::budget::Budget;
-use super::driver::{Driver, Until};
+use super::driver::{Checkpointing, Driver, Until};
 use super::executor::Executor;
 use super::inputs::{self, Place};
 use super::outputs::{Output, Outputs};
 use super::period::Period;
+use super::replay_checkpoints::{self, Record, ReplayCheckpoints};
 use super::replay_folder::ReplayFolder;
 use super::{Progress, Settings, UsageError, execute, rejects};
 use crate::graph::{Job, SinkPlan};
@@ -62,19 +63,36 @@ pub fn replay(job: &Job, options: &ReplayOptions, settings: &Settings) -> Result
     execute(job, settings, || {
         let (budget, signals) = (Budget::new(job, settings), Arc::new(Signals::stopped_by(settings.stop.clone())));
         let opening = Opening { position: None, signals: &signals, memory_bytes: budget.source_bytes, replay: true };
-        let mut intakes = Vec::new();
+        let (mut intakes, mut inputs) = (Vec::new(), Vec::new());
         for (plan, scope) in job.sources.iter().zip(&scopes) {
             let open = || {
                 let place = Place::of(plan, &options.inputs)?;
                 place.path().map(|path| check_apart(Path::new(path), &options.out)).transpose()?;
-                place.list(plan)?.open(plan, scope, &opening)
+                let input = place.list(plan)?;
+                anyhow::Ok((input.open(plan, scope, &opening)?, input))
             };
-            intakes.push(open().with_context(|| format!("table `{}`", plan.name))?);
+            let (intake, input) = open().with_context(|| format!("table `{}`", plan.name))?;
+            intakes.push(intake);
+            inputs.push(input);
         }
 
-        let out = job.location(&options.out)?;
-        let folder = ReplayFolder::claim(&out, options.overwrite)?;
-        let writer = Writer { job: folder.writer, epoch: 0 };
+        let folder = ReplayFolder::claim(&job.location(&options.out)?, options.overwrite)?;
+        let identity = replay_checkpoints::identity(job, options, &inputs)?;
+        let restored = replay_checkpoints::restore(&folder, job, identity).unwrap_or_else(|why| {
+            tracing::warn!("the unfinished replay in {} starts again: {why:#}", options.out.display());
+            None
+        });
+        let notes = restored.iter().map(|(record, _)| record.note()).collect_vec();
+        let (record, epoch) = restored.map_or_else(|| folder.clear().map(|()| (Record::fresh(identity), 0)), Ok)?;
+        if record.finished {
+            return folder.finish(&[]).map(|()| Progress { finished: true, notes, ..Progress::default() });
+        }
+        for (intake, input, scope, (table, live_watermark)) in izip!(&mut intakes, &inputs, &scopes, &record.tables) {
+            *intake = input.resume(intake.plan, scope, &opening, Some(table))?;
+            intake.live_watermark = *live_watermark;
+        }
+
+        let (out, writer) = (&folder.staging, Writer { job: record.writer, epoch });
         let open_sink = |plan: &SinkPlan| -> Result<Box<dyn Sink>> {
             let layout = match &plan.target {
                 None => return Ok(Box::new(Print::default())),
@@ -86,8 +104,15 @@ pub fn replay(job: &Job, options: &ReplayOptions, settings: &Settings) -> Result
         let sinks = job.sinks.iter().zip(selections);
         let sinks =
             sinks.map(|(plan, selection)| anyhow::Ok(Output::new(&plan.name, open_sink(plan)?).selecting(selection)));
-        let outputs = Outputs::new(job, sinks.try_collect()?, Box::new(rejects::sink(&out, writer)?));
-        let executor = Executor::start(job, &budget.resources(folder.scratch.path().join("db"), false)?)?;
+        let outputs = Outputs::new(job, sinks.try_collect()?, Box::new(rejects::sink(out, writer)?));
+        let resources = budget.resources(folder.database(), false)?;
+        let executor = Executor::start(job, &resources)?;
+        // What was printed cannot be kept for a later run.
+        let mut checkpoints =
+            job.sinks.iter().all(|sink| sink.target.is_some()).then(|| {
+                ReplayCheckpoints::new(&folder, &resources.store, record, settings.replay_checkpoint_interval)
+            });
+        drop(resources);
         let mut driver = Driver {
             settings,
             signals: signals.clone(),
@@ -97,16 +122,21 @@ pub fn replay(job: &Job, options: &ReplayOptions, settings: &Settings) -> Result
             executor,
             outputs,
         };
-        driver.drive(None)?;
-        ensure!(driver.is_through(), "stopped before the end, so {} holds no results", options.out.display());
+        driver.drive(checkpoints.as_mut().map(|checkpoints| checkpoints as _))?;
+        if !driver.is_through() {
+            checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.take(&mut driver, true))?;
+            let remedy = if checkpoints.is_some() { ": the same command goes on from here" } else { "" };
+            bail!("stopped before the end, so {} holds no results{remedy}", options.out.display());
+        }
         let mut seals = driver.outputs.seal(Occasion { now_ms: 0, stopping: true, finished: true })?;
-        let progress = Progress { finished: true, ..driver.progress() };
+        let mut progress = Progress { finished: true, ..driver.progress() };
+        progress.notes.extend(notes);
         // The database must close before its folder is removed, and can while the results reach the disk.
         drop(driver.executor);
         seals.iter_mut().try_for_each(Seal::make_durable)?;
         folder.check_claim()?;
-        seals.iter().try_for_each(Seal::show)?;
-        folder.finish(!seals.is_empty())?;
+        checkpoints.map(|mut checkpoints| checkpoints.finish(&seals, &progress)).transpose()?;
+        folder.finish(&seals)?;
         Ok(progress)
     })
 }

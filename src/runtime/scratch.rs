@@ -11,7 +11,7 @@ use super::lock::Lock;
 const TEMPORARY: &str = "samestream-work-";
 const LOCK: &str = "lock";
 
-fn clear(folder: &Path) -> Result<()> {
+pub fn clear(folder: &Path) -> Result<()> {
     if folder.exists() {
         std::fs::remove_dir_all(folder).with_context(|| format!("cannot remove {}", folder.display()))?;
     }

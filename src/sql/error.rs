@@ -166,6 +166,10 @@ impl Script {
         self.files.iter().map(|file| file.text.len()).sum()
     }
 
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().map(|file| file.text.as_str())
+    }
+
     pub fn locate(&self, problem: impl Into<Problem>) -> SqlError {
         let Problem { message, place } = problem.into();
         let (location, quote) = match place {

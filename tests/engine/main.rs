@@ -16,6 +16,7 @@ mod oracle;
 mod over;
 mod patterns;
 mod released;
+mod resumed_replay;
 mod s3;
 mod serving;
 mod simulation;

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::hash::Hash;
 
 use anyhow::Result;
 use arrow::datatypes::{Fields, Schema};
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use serde::Deserialize;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::conform::find_field;
 use super::listing::Root;
@@ -72,6 +73,13 @@ impl FileSet {
 
     pub fn count(&self) -> usize {
         self.0.len()
+    }
+
+    /// Changes if a file is added, removed or written again. It reads none of them.
+    pub fn stamp(&self) -> u64 {
+        let mut stamp = Xxh3::new();
+        self.0.iter().for_each(|file| (&file.name, file.bytes, file.modified).hash(&mut stamp));
+        stamp.digest()
     }
 
     /// Reads their footers. Each must be a Parquet file.

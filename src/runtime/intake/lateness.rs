@@ -83,8 +83,9 @@ impl Intake<'_> {
             (Limit::CaughtUp, Some(timing)) => {
                 let newest = batches.iter().filter(|batch| batch.num_rows() > 0);
                 let newest = newest.map(|batch| Times::of(batch.column(timing.column)).bounds().1);
-                self.newest = newest.fold(self.newest, Time::max);
-                self.status.archived_watermark.unwrap_or(self.newest.saturating_sub(timing.delay))
+                let reached = self.status.archived_watermark.or_else(|| Some(newest.max()? - timing.delay));
+                self.live_watermark = reached.into_iter().fold(self.live_watermark, Time::max);
+                self.live_watermark
             }
             _ => END,
         }

@@ -61,8 +61,13 @@ impl Seal {
 
     /// Shows the files that have ended.
     pub fn show(&self) -> Result<()> {
+        self.show_in(&self.location)
+    }
+
+    /// The same, in another folder of the same store.
+    pub fn show_in(&self, folder: &Location) -> Result<()> {
         let ended = self.record.files.par_iter().filter(|file| file.is_ended);
-        ended.try_for_each(|file| self.record.show(&self.location, file))
+        ended.try_for_each(|file| self.record.show(&self.location, file, folder))
     }
 }
 
@@ -73,11 +78,21 @@ fn is_missing(error: &anyhow::Error) -> bool {
 impl Sealed {
     /// After a crash every file ends, so the next run may write elsewhere and in another way.
     pub fn recover(&self, location: &Location) -> Result<()> {
-        self.files.par_iter().try_for_each(|file| match self.show(location, file) {
-            // Without its first piece the file was shown before, and may have been moved on since.
-            Err(error) if is_missing(&error) && !self.piece(location, file.pieces[0])?.exists()? => Ok(()),
+        self.files.par_iter().try_for_each(|file| match self.show(location, file, location) {
+            Err(error) if is_missing(&error) && self.was_shown(location, file)? => Ok(()),
             other => other,
         })
+    }
+
+    /// Without its first piece it was, and may have been moved on since. A power cut can bring that piece back.
+    fn was_shown(&self, location: &Location, file: &SealedFile) -> Result<bool> {
+        let (_, path, pieces) = self.parts(location, file)?;
+        Ok(!pieces[0].exists()? || location.join(&path)?.exists()?)
+    }
+
+    /// For each of its files, whether it has ended.
+    pub fn endings(&self) -> impl Iterator<Item = bool> {
+        self.files.iter().map(|file| file.is_ended)
     }
 
     fn piece(&self, location: &Location, serial: u64) -> Result<Location> {
@@ -101,9 +116,9 @@ impl Sealed {
         }
     }
 
-    fn show(&self, location: &Location, file: &SealedFile) -> Result<()> {
+    fn show(&self, location: &Location, file: &SealedFile, folder: &Location) -> Result<()> {
         let (name, path, pieces) = self.parts(location, file)?;
-        let shown = location.join(&path)?;
+        let shown = folder.join(&path)?;
         let rename = |from: &Location| block_on(location.store.rename(&from.path, &shown.path));
         let show = || {
             if let [whole] = &pieces[..] {
