@@ -56,7 +56,13 @@ fn source(source: &SourcePlan, out: &mut Formatter) -> Result {
         let columns = archive.request.schema.fields().iter().map(|field| field.name()).join(", ");
         writeln!(out, "    archives {columns}")?;
     }
-    if let Some(timing) = source.timing {
+    if let Some(refresh) = &source.refresh {
+        writeln!(
+            out,
+            "    read again if it has changed, every {}",
+            interval_text(refresh.interval.as_micros() as i64)
+        )?;
+    } else if let Some(timing) = source.timing {
         let column = source.compute.schema.field(timing.column).name();
         let late = if timing.admit_late { "admitted" } else { "set aside" };
         writeln!(out, "    event time {column}, watermark {} behind, late rows {late}", interval_text(timing.delay))?;

@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, SchemaRef, TimeUnit};
 use itertools::Itertools;
 use samestream_connectors::options::{Options, Variables};
 use samestream_connectors::sink::SinkKind;
 use samestream_connectors::source::{Ending, Request, SourceKind};
 use samestream_connectors::storage::Location;
-use samestream_operators::Blueprint;
 use samestream_operators::calc::Calc;
 use samestream_operators::join::Span;
 use samestream_operators::time::{Time, Times};
+use samestream_operators::{Blueprint, WEIGHT};
 
 use crate::sql::Script;
 
@@ -26,6 +26,8 @@ pub struct Job {
     /// `None` is UTC.
     pub(crate) zone: Option<Arc<str>>,
     pub(crate) rejects: RejectPolicy,
+    /// Whether the program that planned it gave it functions of its own.
+    pub(crate) has_foreign_functions: bool,
     pub(crate) sources: Vec<SourcePlan>,
     /// Inputs come before the nodes that read them.
     pub(crate) nodes: Vec<Node>,
@@ -95,6 +97,7 @@ pub(crate) struct SourcePlan {
     /// A hash of the event time's definition, if the table has a watermark.
     pub event_time: Option<String>,
     pub archive: Option<ArchivePlan>,
+    pub refresh: Option<Refresh>,
     /// Present if the table has a watermark.
     pub dating: Option<Arc<Dating>>,
 }
@@ -123,6 +126,24 @@ impl SourcePlan {
     pub fn places_of(&self, columns: &[usize]) -> Vec<usize> {
         let places = columns.iter().filter_map(|column| self.columns.binary_search(column).ok());
         places.chain([self.columns.len()]).collect()
+    }
+}
+
+/// Of a reference table that a live job reads again when its files change.
+#[derive(Clone)]
+pub(crate) struct Refresh {
+    pub interval: Duration,
+    /// The tables whose rows are joined to it. They come before it among the job's.
+    pub leaders: Vec<usize>,
+}
+
+impl Refresh {
+    pub const OPTION: &str = "refresh-interval";
+
+    /// The hidden columns that follow the table's own: from when the row's version applies, and its weight.
+    pub fn fields() -> [Field; 2] {
+        let instant = DataType::Timestamp(TimeUnit::Microsecond, None);
+        [Field::new("$version", instant, true), Field::new(WEIGHT, DataType::Int64, true)]
     }
 }
 

@@ -161,12 +161,14 @@ fn read(
     mut delivery: Delivery,
 ) -> Result<Option<Delivery>> {
     let (mut moved, rows) = (false, step_rows.div_ceil(intakes.len().max(1)));
-    for intake in intakes {
-        let before = intake.watermark;
+    for table in 0..intakes.len() {
+        let (earlier, rest) = intakes.split_at_mut(table);
+        let (before, intake) = (rest[0].watermark, &mut rest[0]);
+        intake.follow(earlier, now_ms, &mut delivery)?;
         intake.read(rows, now_ms, drain, &mut delivery)?;
         moved |= intake.watermark != before;
     }
-    Ok((moved || !delivery.provenance.is_empty()).then_some(delivery))
+    Ok((moved || delivery.has_version || !delivery.provenance.is_empty()).then_some(delivery))
 }
 
 fn compute(executor: &mut Executor, mut delivery: Delivery) -> Result<Computed> {

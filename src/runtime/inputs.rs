@@ -1,5 +1,6 @@
 //! What a replay reads each table from: `--input`, else its archive, else its own files.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -9,8 +10,10 @@ use samestream_connectors::files::FileSet;
 use samestream_connectors::options::likely;
 use samestream_connectors::source::{Opening, Request, Source, SourceKind};
 use samestream_operators::time::Time;
+use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 use super::intake::{Intake, Limit, TableRecord};
+use super::reference::{self, Shelf, Version};
 use super::{UsageError, archive, period};
 use crate::graph::{ArchivePlan, BadRowLimit, Job, SourcePlan};
 
@@ -37,6 +40,8 @@ pub enum Place {
     Given(String),
     Archive(String),
     Own(String),
+    /// The versions of a reference table that a job has read.
+    Kept(Shelf, Vec<Version>),
     Generated,
 }
 
@@ -65,6 +70,7 @@ impl Place {
     pub fn path(&self) -> Option<&str> {
         match self {
             Self::Given(path) | Self::Archive(path) | Self::Own(path) => Some(path),
+            Self::Kept(shelf, _) => Some(&shelf.name),
             Self::Generated => None,
         }
     }
@@ -77,6 +83,7 @@ impl Place {
                 Input::Archive(find(path).map_err(|error| error.context("cannot read its archive"))?)
             }
             Self::Own(path) => Input::Files(find(path)?),
+            Self::Kept(shelf, versions) => reference::input(plan, shelf, versions)?,
             Self::Generated => Input::Generated,
         })
     }
@@ -87,6 +94,8 @@ pub enum Input {
     Archive(FileSet),
     /// All of their rows count.
     Files(FileSet),
+    /// Of a refreshed table.
+    Versions(Shelf, Vec<Version>),
     Generated,
 }
 
@@ -124,6 +133,7 @@ impl Input {
         match self {
             Self::Archive(files) => archive::open(files, plan, request, include_late, opening),
             Self::Files(files) => files.open(request, opening),
+            Self::Versions(..) => bail!("the versions of a reference table can only be joined"),
             Self::Generated => plan.kind.open(request, opening),
         }
     }
@@ -132,6 +142,7 @@ impl Input {
     pub fn stamp(&self) -> u64 {
         match self {
             Self::Archive(files) | Self::Files(files) => files.stamp(),
+            Self::Versions(_, versions) => Xxh3DefaultBuilder.hash_one(versions),
             Self::Generated => 0,
         }
     }
@@ -149,10 +160,19 @@ impl Input {
         record: Option<&TableRecord>,
     ) -> Result<Intake<'a>> {
         let opening = &Opening { position: record.and_then(|record| record.position.as_ref()), ..*opening };
-        let open = || self.source(plan, &scope.request(plan), scope.include_late, opening);
-        let source = (record.is_none() || opening.position.is_some()).then(open).transpose()?;
+        let open = || match self {
+            Self::Versions(shelf, versions) => reference::replayed(plan, (shelf, versions), &scope.times, opening)
+                .map(|(source, reference)| (source, Some(reference))),
+            _ => Ok((
+                reference::always(plan, self.source(plan, &scope.request(plan), scope.include_late, opening)?),
+                None,
+            )),
+        };
+        let (source, reference) = (record.is_none() || opening.position.is_some()).then(open).transpose()?.unzip();
         let mut intake = Intake::new(plan, source, record.cloned().unwrap_or_default());
-        intake.limit = scope.limit;
+        reference.flatten().into_iter().for_each(|reference| intake.keep(reference));
+        // A version that is still to come can change no result that is final.
+        intake.limit = if plan.refresh.is_some() && scope.limit == Limit::CaughtUp { Limit::None } else { scope.limit };
         if let Self::Archive(_) = self {
             // The live job went on past them.
             intake.max_bad_rows = Some(BadRowLimit::Percent(100.0));

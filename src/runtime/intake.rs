@@ -3,6 +3,7 @@
 
 mod check;
 mod figures;
+mod follow;
 mod lateness;
 mod repeat;
 
@@ -24,6 +25,7 @@ use super::backfill::Backfilled;
 use super::census::Census;
 use super::health::Health;
 use super::journal::Step;
+use super::reference::{Reference, Version};
 use super::rejects::{Provenance, Reject};
 use super::watermarks::{Marks, Watermarks};
 use crate::graph::{BadRowLimit, SourcePlan};
@@ -46,6 +48,11 @@ pub struct TableRecord {
     pub census: Census,
     #[serde(default)]
     pub backfilled: Option<Backfilled>,
+    /// Of a reference table whose contents are kept.
+    #[serde(default)]
+    pub versions: Vec<Version>,
+    #[serde(default)]
+    pub is_refreshed: bool,
 }
 
 impl TableRecord {
@@ -64,6 +71,8 @@ pub struct Delivery {
     pub rejects: Vec<Reject>,
     /// Its entry in the journal, if the job keeps one.
     pub step: Option<Step>,
+    /// Whether a reference table has a new version in it, which may have no rows.
+    pub has_version: bool,
 }
 
 pub struct Intake<'a> {
@@ -80,6 +89,7 @@ pub struct Intake<'a> {
     /// The counts and watermark of the checkpoint that the run began from.
     before: (TableCounts, Option<Time>),
     pub recorder: Option<Recorder<'a>>,
+    reference: Option<Reference>,
     /// Kept only where a checkpoint or an edit needs it.
     pub census: Option<Census>,
     backfilled: Option<Backfilled>,
@@ -113,6 +123,7 @@ impl<'a> Intake<'a> {
             busy: Duration::ZERO,
             before: (record.counts, record.watermark),
             recorder: None,
+            reference: None,
             census: None,
             backfilled: record.backfilled,
             has_left_backfill: false,
@@ -159,6 +170,8 @@ impl<'a> Intake<'a> {
             archive: self.recorder.as_ref().map_or(Ok(None), Recorder::extent)?,
             census: self.census.clone().unwrap_or_default(),
             backfilled: self.backfilled,
+            versions: self.versions(),
+            is_refreshed: self.plan.refresh.is_some(),
         })
     }
 

@@ -15,6 +15,8 @@ use samestream_operators::time::Time;
 use samestream_state::{create_once, envelope};
 use serde::{Deserialize, Serialize};
 
+use super::reference::Version;
+
 pub const FOLDER: &str = "journal";
 const KIND: &str = "journal";
 const VERSION: u32 = 1;
@@ -32,11 +34,14 @@ pub struct Commit {
 pub struct Step {
     pub now_ms: i64,
     pub tables: BTreeMap<String, TableStep>,
+    /// The reference tables that changed with it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub versions: BTreeMap<String, Version>,
 }
 
 impl Step {
     pub fn at(now_ms: i64) -> Self {
-        Self { now_ms, tables: BTreeMap::new() }
+        Self { now_ms, tables: BTreeMap::new(), versions: BTreeMap::new() }
     }
 }
 

@@ -24,6 +24,7 @@ mod outputs;
 mod period;
 mod publisher;
 mod recovery;
+mod reference;
 mod rejects;
 mod replay;
 mod replay_arrow;

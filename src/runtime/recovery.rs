@@ -45,6 +45,9 @@ pub fn catch_up(
         for mut step in journal.read(number).with_context(remedy)?.steps {
             // The job may have been edited since.
             step.tables.retain(|table, _| driver.intakes.iter().any(|intake| intake.plan.name == *table));
+            for intake in &mut driver.intakes {
+                step.versions.get(&intake.plan.name).into_iter().for_each(|&version| intake.repeat_version(version));
+            }
             while !repeat_part(driver, &mut step, &mut send, remedy)? {}
         }
     }

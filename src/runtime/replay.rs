@@ -18,7 +18,7 @@ use super::outputs::{Output, Outputs};
 use super::period::Period;
 use super::replay_checkpoints::{self, Record, ReplayCheckpoints};
 use super::replay_folder::ReplayFolder;
-use super::{Progress, Settings, UsageError, execute, rejects};
+use super::{Progress, Settings, UsageError, execute, reference, rejects};
 use crate::graph::{Job, SinkPlan};
 
 pub struct ReplayOptions {
@@ -66,7 +66,10 @@ pub fn replay(job: &Job, options: &ReplayOptions, settings: &Settings) -> Result
         let (mut intakes, mut inputs) = (Vec::new(), Vec::new());
         for (plan, scope) in job.sources.iter().zip(&scopes) {
             let open = || {
-                let place = Place::of(plan, &options.inputs)?;
+                let place = reference::place(job, plan, &options.inputs)?;
+                if let Place::Kept(shelf, _) = &place {
+                    tracing::info!("table `{}` is read as the job saw it, from {}", plan.name, shelf.name);
+                }
                 place.path().map(|path| check_apart(Path::new(path), &options.out)).transpose()?;
                 let input = place.list(plan)?;
                 anyhow::Ok((input.open(plan, scope, &opening)?, input))
@@ -107,11 +110,10 @@ pub fn replay(job: &Job, options: &ReplayOptions, settings: &Settings) -> Result
         let outputs = Outputs::new(job, sinks.try_collect()?, Box::new(rejects::sink(out, writer)?));
         let resources = budget.resources(folder.database(), false)?;
         let executor = Executor::start(job, &resources)?;
-        // What was printed cannot be kept for a later run.
-        let mut checkpoints =
-            job.sinks.iter().all(|sink| sink.target.is_some()).then(|| {
-                ReplayCheckpoints::new(&folder, &resources.store, record, settings.replay_checkpoint_interval)
-            });
+        // What was printed cannot be kept for a later run, and nothing would show that a function's code has changed.
+        let can_resume = job.sinks.iter().all(|sink| sink.target.is_some()) && !job.has_foreign_functions;
+        let interval = settings.replay_checkpoint_interval;
+        let mut checkpoints = can_resume.then(|| ReplayCheckpoints::new(&folder, &resources.store, record, interval));
         drop(resources);
         let mut driver = Driver {
             settings,

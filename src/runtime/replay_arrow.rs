@@ -13,11 +13,11 @@ use samestream_connectors::source::{Opening, Signals};
 use super::budget::Budget;
 use super::driver::{Driver, Until};
 use super::executor::Executor;
-use super::inputs::{self, Place, Scope};
+use super::inputs::{self, Scope};
 use super::intake::Intake;
 use super::outputs::{Output, Outputs};
 use super::scratch::Scratch;
-use super::{Period, Progress, Settings, UsageError, archive, execute};
+use super::{Period, Progress, Settings, UsageError, archive, execute, reference};
 use crate::graph::{Job, SourcePlan};
 
 /// Where a table's rows are.
@@ -57,7 +57,7 @@ pub fn replay_arrow(
         let outputs = Outputs::new(job, sinks.collect(), Box::new(Handover(None, receiver.clone())));
         let ended = drive(job, settings, &std::env::temp_dir(), outputs, |source, opening| {
             let (plan, scope) = (&job.sources[source], &scopes[source]);
-            let place = Place::of(plan, &given)?;
+            let place = reference::place(job, plan, &given)?;
             match inputs.extract_if(.., |(table, _)| table.eq_ignore_ascii_case(&plan.name)).next() {
                 Some((_, ArrowInput::Rows(rows))) => open_rows(rows, "", plan, scope, opening),
                 _ => place.list(plan)?.open(plan, scope, opening),
@@ -82,7 +82,7 @@ pub(super) fn open_rows<'a>(
     opening: &Opening,
 ) -> Result<Intake<'a>> {
     check_not_archive(&rows.schema().fields().iter().map(|field| field.name().as_str()).collect_vec())?;
-    let source = rows.open(label, &scope.request(plan), opening)?;
+    let source = reference::always(plan, rows.open(label, &scope.request(plan), opening)?);
     let mut intake = Intake::new(plan, Some(source), Default::default());
     intake.limit = scope.limit;
     Ok(intake)

@@ -27,13 +27,13 @@ use crate::graph::Job;
 const WORK_PER_CHECKPOINT: i64 = 10;
 
 /// A hash of all that a replay's files depend on.
-pub fn identity<'a>(job: &Job, options: &ReplayOptions, inputs: impl Iterator<Item = &'a Input>) -> Result<u64> {
+pub fn identity(job: &Job, options: &ReplayOptions, inputs: &[Input]) -> Result<u64> {
     let mut hash = Xxh3::new();
     (env!("CARGO_PKG_VERSION"), job.location(&options.out)?.absolute()?, options.format.extension()).hash(&mut hash);
     (&options.from, &options.to, options.until_caught_up, options.include_late).hash(&mut hash);
     job.script.texts().for_each(|text| text.hash(&mut hash));
     job.nodes.iter().for_each(|node| node.id.hash(&mut hash));
-    inputs.for_each(|input| input.stamp().hash(&mut hash));
+    inputs.iter().for_each(|input| input.stamp().hash(&mut hash));
     let file_sinks =
         job.sinks.iter().flat_map(|sink| &sink.target).filter(|(kind, _)| matches!(kind, SinkKind::Files(_)));
     for table in job.sources.iter().map(|source| &source.request.options).chain(file_sinks.map(|(_, options)| options))

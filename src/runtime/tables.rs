@@ -6,7 +6,7 @@ use samestream_connectors::source::Source;
 use super::backfill::{Backfill, Backfilled, Splice};
 use super::intake::{Intake, TableRecord};
 use super::setup::Setup;
-use super::{UsageError, period};
+use super::{UsageError, period, reference};
 use crate::graph::{Job, SourcePlan};
 
 pub fn open<'a>(
@@ -15,6 +15,9 @@ pub fn open<'a>(
     backfill: &Backfill,
     setup: &Setup,
 ) -> Result<Intake<'a>> {
+    if let Some(intake) = reference::open_live((job, plan), stored, setup)? {
+        return Ok(intake);
+    }
     let (recorder, mut record) = (setup.open_archive(job, plan)?, stored.cloned().unwrap_or_default());
     let request = plan.archive.as_ref().map_or(&plan.request, |archive| &archive.request);
     let splice = match (&record.position, backfill.path(plan).filter(|_| stored.is_none())) {

@@ -12,6 +12,7 @@ mod functions;
 mod include;
 mod joins;
 mod lower;
+mod refresh;
 mod scalar;
 mod sink;
 mod syntax;
@@ -81,12 +82,14 @@ impl Job {
                         script: planner.script,
                         variables,
                         zone,
+                        has_foreign_functions: !functions.is_empty(),
                         sources,
                         nodes,
                         sinks: planner.sinks,
                         waits,
                         rejects: planner.rejects,
-                    })
+                    }
+                    .with_leaders())
                 }
                 Err(problem) => Err(planner.script.locate(problem)),
             }
@@ -136,6 +139,7 @@ impl Planner {
                 table.source_kind()?;
             }
         }
+        self.graph.put_refreshed_tables_last();
         let sources = self.graph.tables.iter().map(|(table, usage)| table.plan_source(usage, &self.catalog.compiler));
         let mut sources = sources.collect::<Result<Vec<_>>>()?;
         sources.iter_mut().for_each(|source| source.shows_payloads = !self.rejects.omits_payloads);

@@ -14,11 +14,18 @@ use super::changes::Changes;
 use super::checks::Check;
 use super::error::{Problem, Result};
 use super::scalar::{Compiler, bind_with, column};
-use crate::graph::{ArchivePlan, BadRowLimit, ORIGIN, SourcePlan, Timing};
+use crate::graph::{ArchivePlan, BadRowLimit, ORIGIN, Refresh, SourcePlan, Timing};
 
 /// The options of every source, whatever its connector.
-const SOURCE_OPTIONS: [&str; 6] =
-    ["late-rows", "idle-timeout", "follow-clock", "max-bad-rows", ArchivePlan::PATH, ArchivePlan::ROLLOVER];
+const SOURCE_OPTIONS: [&str; 7] = [
+    "late-rows",
+    "idle-timeout",
+    "follow-clock",
+    "max-bad-rows",
+    ArchivePlan::PATH,
+    ArchivePlan::ROLLOVER,
+    Refresh::OPTION,
+];
 
 #[derive(Clone)]
 pub enum Origin {
@@ -72,6 +79,11 @@ impl Table {
         Ok(SourceKind::of(&self.options, &SOURCE_OPTIONS)?)
     }
 
+    /// As `watermark`. A refreshed table's is its first hidden column.
+    pub fn event_time(&self) -> Option<(usize, i64)> {
+        self.watermark.or(self.is_refreshed().then_some((self.origins.len(), 0)))
+    }
+
     pub fn payload_columns(&self) -> impl Iterator<Item = usize> {
         (0..self.origins.len()).filter(|&column| matches!(self.origins[column], Origin::Payload))
     }
@@ -104,7 +116,7 @@ impl Table {
         let is_checked = |index: usize| self.checks.iter().any(|check| check.reads(self.schema.field(index).name()));
         let is_needed =
             |index: &usize| usage.columns.contains(index) || self.not_null.contains(index) || is_checked(*index);
-        let columns: Vec<_> = (0..self.origins.len()).filter(is_needed).collect();
+        let mut columns: Vec<_> = (0..self.origins.len()).filter(is_needed).collect();
         let expression = |index: usize| match &self.origins[index] {
             Origin::Computed(expression) => expression.clone(),
             _ => Expr::Column(datafusion_common::Column::new_unqualified(self.schema.field(index).name())),
@@ -132,11 +144,13 @@ impl Table {
             self.schema.project(columns).map(Arc::new).map_err(|error| Problem::new(error.to_string()))
         };
         let schema = project(&read)?;
+        let hidden = self.hidden_fields();
         let with_origin = Schema::new(
             schema
                 .fields()
                 .iter()
                 .cloned()
+                .chain(hidden.iter().cloned().map(Arc::new))
                 .chain([Field::new(ORIGIN, DataType::UInt64, true).into()])
                 .collect::<Vec<_>>(),
         );
@@ -147,15 +161,17 @@ impl Table {
                 bind_with(expression, |used| Ok(schema.index_of(&used.name)?))?,
             ));
         }
-        outputs.push((ORIGIN.to_owned(), column(read.len())));
+        let origin = read.len() + hidden.len();
+        outputs.extend((read.len()..=origin).map(|place| (with_origin.field(place).name().clone(), column(place))));
+        columns.extend((self.origins.len()..).take(hidden.len()));
         let place = |index: &usize| columns.binary_search(index).unwrap_or_default();
-        let timing = self.timing(self.watermark.map_or((0, 0), |(index, delay)| (place(&index), delay)))?;
+        let timing = self.timing(self.event_time().map_or((0, 0), |(index, delay)| (place(&index), delay)))?;
         let time =
             self.watermark.filter(|_| usage.timed).and_then(|(time, _)| read.iter().position(|&index| index == time));
         let is_required = |column: &usize| self.not_null.contains(column) || self.primary_key.contains(column);
         let declared =
             self.payload_columns().map(|column| self.schema.field(column).clone().with_nullable(!is_required(&column)));
-        let compute = compiler.calc(&with_origin, None, outputs, Some(read.len()))?;
+        let compute = compiler.calc(&with_origin, None, outputs, Some(origin))?;
         Ok(SourcePlan {
             name: self.name().to_owned(),
             kind,
@@ -176,6 +192,7 @@ impl Table {
             timing: usage.timed.then_some(timing),
             event_time: self.event_time_id(),
             archive: None,
+            refresh: self.plan_refresh()?,
             dating: None,
             max_bad_rows: self.options.read("max-bad-rows", "a number of rows, or a share such as '5%'", |text| {
                 match text.strip_suffix('%') {

@@ -101,12 +101,17 @@ impl FileInfo {
         Ok(File::open(path)?)
     }
 
-    /// Its bytes from the start, decompressed. An object starts to arrive at once.
-    pub fn stream(&self) -> Result<Box<dyn Read + Send>> {
-        let stored: Box<dyn Read + Send> = match &self.place {
+    /// Its bytes from the start. An object starts to arrive at once.
+    pub fn stored(&self) -> Result<Box<dyn Read + Send>> {
+        Ok(match &self.place {
             Place::Local(path) => Box::new(File::open(path)?.take(self.bytes)),
             Place::Remote(object) => Box::new(object.download()),
-        };
+        })
+    }
+
+    /// The same, decompressed.
+    pub fn stream(&self) -> Result<Box<dyn Read + Send>> {
+        let stored = self.stored()?;
         if !self.is_compressed() || self.bytes == 0 {
             return Ok(stored);
         }

@@ -1,6 +1,7 @@
 //! Files as a source: of any formats, in any order, here or in an object store.
 
 pub(crate) mod conform;
+mod copies;
 pub(crate) mod file;
 mod folders;
 pub(crate) mod footers;
@@ -25,6 +26,7 @@ use crate::format::{Codec, spare};
 use crate::layout::Opener;
 use crate::options::{OptionError, Options, likely};
 use crate::source::{Chunk, Demand, LOG_ORDER, Opening, Request, Source, Status};
+pub use copies::FileCopy;
 use file::{InputFormat, Listed};
 use folders::Folders;
 use listing::Root;

@@ -7,6 +7,7 @@ mod as_of;
 mod counted;
 mod logged;
 mod pairing;
+mod refreshed;
 mod untimed;
 
 use anyhow::Result;
@@ -20,6 +21,7 @@ use crate::time::Time;
 use crate::{Blueprint, Operator, Resources};
 pub use as_of::AsOfJoin;
 use pairing::Pairing;
+pub use refreshed::RefreshedJoin;
 
 /// Further than any two times are apart, and still safe to add to one.
 pub const UNBOUNDED: i64 = 1 << 60;

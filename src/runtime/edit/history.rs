@@ -17,6 +17,7 @@ use crate::runtime::committer::JobRecord;
 use crate::runtime::driver::IDLE_WAIT;
 use crate::runtime::inputs::{Input, Place, Scope};
 use crate::runtime::intake::{Delivery, Intake, Limit, TableRecord};
+use crate::runtime::reference::{self, Shelf};
 use crate::runtime::setup::Setup;
 use crate::runtime::{TableCounts, period};
 
@@ -37,6 +38,7 @@ pub fn origins<'a>(plan: &SourcePlan, record: &TableRecord, backfill: &'a Backfi
         return vec![Origin::Nothing];
     }
     let has_ended = record.position.is_none() && plan.kind.ending(&plan.request.options) == Ending::Surely;
+    let has_ended = has_ended || record.is_refreshed;
     let is_kept = |place: &Place| if matches!(place, Place::Archive(_)) { record.archive.is_some() } else { has_ended };
     let kept = Place::of(plan, &[]).ok().filter(is_kept).map(Origin::Kept);
     let given = backfill.path(plan).map(Origin::Backfill);
@@ -158,6 +160,9 @@ impl Finder<'_> {
             (Origin::Kept(Place::Archive(path)), _) => {
                 let files = self.setup.host.archive(path, &self.job.variables);
                 Rows::Files(Input::Archive(files.context("cannot read its archive")?))
+            }
+            (Origin::Kept(_), _) if !record.versions.is_empty() => {
+                Rows::Files(reference::input(plan, &Shelf::beside(self.setup.state, plan)?, &record.versions)?)
             }
             (Origin::Kept(place), _) => Rows::Files(place.list(plan)?),
             (Origin::Backfill(path), None) => Rows::Files(Place::Given(path.to_string_lossy().into()).list(plan)?),

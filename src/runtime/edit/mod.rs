@@ -18,8 +18,8 @@ use samestream_state::Checkpoints;
 
 use super::backfill::{Backfill, Splice};
 use super::committer::JobRecord;
-use super::{period, tables};
-use crate::graph::{Job, SinkPlan};
+use super::{period, reference, tables};
+use crate::graph::{Job, Refresh, SinkPlan};
 pub use explain::explain_state;
 use outline::{KeyedTable, Warmed, keeps_state, plain_key, step_key};
 pub use outline::{Outline, sink_ids};
@@ -152,6 +152,15 @@ impl<'a> Edit<'a> {
         let (needs, warmed) = (self.needs(stored), self.warmed_tables());
         for (table, plan) in self.job.sources.iter().enumerate() {
             let Some(record) = stored.tables.get(&plan.name) else { continue };
+            ensure!(
+                record.is_refreshed == plan.refresh.is_some(),
+                "`{}` cannot gain or lose its '{}': give the table a new name",
+                plan.name,
+                Refresh::OPTION
+            );
+            let position = record.position.as_ref().filter(|_| record.is_refreshed && record.counts.rows > 0);
+            let is_whole = position.is_none_or(|position| reference::is_through(position, record.versions.len()));
+            ensure!(is_whole, "it has read only part of a version of `{}`: {FIRST}", plan.name);
             let splice = record.position.as_ref().map_or(Ok(None), Splice::stored)?;
             ensure!(!splice.is_some_and(|splice| splice.has_files_left()), "its backfill is not complete: {FIRST}");
             if !warmed.contains(&table) || record.counts.rows == 0 {

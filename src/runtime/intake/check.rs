@@ -5,10 +5,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt64Type};
 use samestream_connectors::source::{Chunk, Fault};
-use samestream_operators::SetAside;
 use samestream_operators::time::{Time, Times, VALID};
+use samestream_operators::{SetAside, WEIGHT};
 
 use super::lateness::retimed;
 use crate::graph::{Dating, ORIGIN, SourcePlan};
@@ -107,6 +107,9 @@ pub fn check(plan: &SourcePlan, chunk: Chunk, number: usize, floor: Option<Time>
             records.position(0)
         );
     }
+    if is_taken_back(plan, &rows) {
+        (unreadable, skipped) = (Vec::new(), rows.num_rows());
+    }
     let provenance = Provenance { table: plan.name.clone(), records, rows };
     let unreadable = unreadable
         .into_iter()
@@ -126,6 +129,12 @@ pub fn check(plan: &SourcePlan, chunk: Chunk, number: usize, floor: Option<Time>
         admitted,
         entry: None,
     })
+}
+
+/// Such rows were counted and reported with their own version.
+fn is_taken_back(plan: &SourcePlan, rows: &RecordBatch) -> bool {
+    let weights = plan.refresh.as_ref().and_then(|_| rows.column_by_name(WEIGHT));
+    weights.is_some_and(|weights| weights.as_primitive::<Int64Type>().values().first() == Some(&-1))
 }
 
 /// The rows that fail a check or lack an event time, in order, each with its first flaw.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use samestream_connectors::files::FileSet;
 use samestream_connectors::source::{Opening, Signals};
@@ -15,7 +15,7 @@ use crate::graph::{Job, SourcePlan};
 use crate::runtime::archive::{self, Selected};
 use crate::runtime::inputs::{Input, Place, Scope};
 use crate::runtime::intake::Intake;
-use crate::runtime::{Period, Settings, execute};
+use crate::runtime::{Period, Settings, UsageError, execute, reference};
 
 /// A failed task repeats this much work at most, unless one file is larger.
 const MOST_SPLIT_BYTES: u64 = 256 << 20;
@@ -27,6 +27,9 @@ pub(super) enum Split {
     Archive { names: Vec<String>, has_job_times: bool },
     Generated,
 }
+
+const KEPT: &str =
+    "a replay in stages cannot read the contents that are kept beside the archive: give the table as an input";
 
 pub struct Splits {
     /// One for each task, and at least one. They name their files, so files that come later are not read.
@@ -40,8 +43,11 @@ pub fn split(job: &Job, table: &str, path: Option<PathBuf>, period: &Period, tas
     let (plan, scope) = (&job.sources[source], period.plan(job)?.0.swap_remove(source));
     let given = path.map(|path| (table.to_owned(), path)).into_iter().collect_vec();
     let list = || {
+        // Its own files could silently differ from what the live job joined.
+        ensure!(!matches!(reference::place(job, plan, &given), Ok(Place::Kept(..))), UsageError(KEPT.into()));
         let (splits, notes) = match Place::of(plan, &given)?.list(plan)? {
             Input::Generated => (vec![Split::Generated], Vec::new()),
+            Input::Versions(..) => bail!(UsageError(KEPT.into())),
             Input::Archive(all) => {
                 let Selected { files, has_job_times, notes } =
                     archive::select(&all, plan, scope.include_late, &scope.times)?;
@@ -94,6 +100,6 @@ impl Split {
                 archive::read(selected, plan, &request, scope.include_late, opening)?
             }
         };
-        Ok(Intake::new(plan, Some(source), Default::default()))
+        Ok(Intake::new(plan, Some(reference::always(plan, source)), Default::default()))
     }
 }

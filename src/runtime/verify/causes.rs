@@ -28,11 +28,18 @@ pub fn likely(job: &Job, sink: &SinkPlan, standing: &Standing, replayed: &Progre
     for source in job.sources_of(sink.node) {
         let (plan, table) = (&job.sources[source], &standing.tables[source]);
         let live = standing.record.tables.get(&plan.name).map(|table| table.counts).unwrap_or_default();
+        let is_kept = standing.record.tables.get(&plan.name).is_some_and(|table| !table.versions.is_empty());
+        if let (Place::Given(path), true) = (&table.place, is_kept) {
+            possible.insert(0, format!("another reference table: {path} is not what the job read of `{}`", plan.name));
+        }
+        if is_kept {
+            continue;
+        }
         proven.extend(from_counts(plan, table, live, replayed.tables[source].1));
         possible.extend(match &table.place {
             Place::Given(path) => Some(format!("{path} lacks rows of `{}`, or holds other values", plan.name)),
             Place::Own(path) => Some(format!("another reference table: {path} has changed since the job read it")),
-            Place::Archive(_) | Place::Generated => None,
+            Place::Archive(_) | Place::Kept(..) | Place::Generated => None,
         });
     }
     let unknown = "the options that decode a table, or a function's code, have changed; or the engine is at fault";

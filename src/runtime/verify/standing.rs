@@ -19,6 +19,7 @@ use crate::graph::{ArchivePlan, Job, SinkPlan, SourcePlan};
 use crate::runtime::committer::JobRecord;
 use crate::runtime::inputs::{Given, Input, Place};
 use crate::runtime::intake::Limit;
+use crate::runtime::reference::Shelf;
 use crate::runtime::{Settings, UsageError};
 
 /// A running job may replace its checkpoint, or show a file, just as they are read.
@@ -28,7 +29,7 @@ const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(50);
 pub struct Table {
     pub place: Place,
     pub input: Input,
-    /// Its archive, if `--input` took the place of that.
+    /// Its archive or its kept versions, if `--input` took the place of those.
     pub unused_archive: Option<Input>,
     pub limit: Limit,
     /// Whether the input should hold the rows that the job has read, and no later ones.
@@ -70,7 +71,8 @@ impl Standing {
             let mut record =
                 JobRecord::deserialize(&stored).context("the checkpoint's record of the job is unreadable")?;
             let scratch = scratch.join(format!("copies-{attempt}"));
-            let mut finder = Finder { job, record: &record, scratch: &scratch, found: 0, may_be_ahead: false };
+            let mut finder =
+                Finder { job, state: &state, record: &record, scratch: &scratch, found: 0, may_be_ahead: false };
             let table = |plan: &SourcePlan| {
                 finder.table(plan, &options.inputs).with_context(|| format!("table `{}`", plan.name))
             };
@@ -106,6 +108,7 @@ impl Standing {
 
 struct Finder<'a> {
     job: &'a Job,
+    state: &'a Location,
     record: &'a JobRecord,
     scratch: &'a Path,
     found: usize,
@@ -125,6 +128,13 @@ impl Finder<'_> {
         let (stored, place) = (self.record.tables.get(&plan.name), Place::of(plan, given)?);
         let open = stored.filter(|stored| stored.position.is_some());
         let limit = open.map_or(Limit::None, |stored| Limit::At(stored.watermark.unwrap_or(START)));
+        let versions = stored.map(|stored| &stored.versions).filter(|versions| !versions.is_empty());
+        if let Some(versions) = versions {
+            let kept = Place::Kept(Shelf::beside(self.state, plan)?, versions.clone());
+            let (place, unused_archive) =
+                if let Place::Own(_) = place { (kept, None) } else { (place, kept.list(plan).ok()) };
+            return Ok(Table { input: place.list(plan)?, place, unused_archive, limit, is_exact: true });
+        }
         let mut archive = || {
             let extent = stored.and_then(|stored| stored.archive.as_ref());
             let extent = extent.context("the job has not yet run with its 'archive': pass --input")?;

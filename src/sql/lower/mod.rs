@@ -37,11 +37,14 @@ use super::error::{Problem, Result};
 use super::functions::pattern::Recognize;
 use super::scalar::{Compiler, bind_with, column, place_of};
 use super::table::{Table, Usage};
-use crate::graph::{Node, ORIGIN, ResultTime, Step};
+use crate::graph::{Node, ORIGIN, Refresh, ResultTime, Step};
 use group::Grouping;
 
 /// Views are lowered at each use, so a few of them could otherwise ask for millions.
 const MOST_VISITS: usize = 10_000;
+
+const REFRESHED_USE: &str = "a table with a 'refresh-interval' can only be joined to rows that have an event time and \
+    do not update, as it is or through a SELECT and WHERE, and never so that its own unmatched rows are kept";
 
 #[derive(Default)]
 pub struct Graph {
@@ -73,8 +76,9 @@ impl Graph {
     ) -> Result<Query> {
         let plan = &super::joins::normalize(plan, compiler)?;
         let needs = Needs { columns: (0..plan.schema().fields().len()).collect(), time: false, ties: false };
-        let (known_facts, cuts, fused) = Default::default();
-        let mut lowering = Lowering { graph: self, compiler, visits: 0, pushed: None, known_facts, cuts, fused };
+        let (known_facts, cuts, fused, takes_versions) = Default::default();
+        let mut lowering =
+            Lowering { graph: self, compiler, visits: 0, pushed: None, known_facts, cuts, fused, takes_versions };
         let lower = if is_served { Lowering::lower_served } else { Lowering::lower_for_key };
         let Stream { node, columns, weight, .. } = lower(&mut lowering, plan, &needs, key)?;
         Ok(Query { node, columns: columns.into_iter().flatten().collect(), weight, time: lowering.result_time(plan)? })
@@ -159,6 +163,8 @@ struct Lowering<'a> {
     cuts: HashMap<*const LogicalPlan, rank::Cut>,
     /// The window table below the plan in hand, if an aggregate takes its place.
     fused: Option<*const datafusion_expr::Projection>,
+    /// Whether the plan in hand is the right side of a join with a refreshed table.
+    takes_versions: bool,
 }
 
 impl Lowering<'_> {
@@ -171,7 +177,10 @@ impl Lowering<'_> {
         match plan {
             LogicalPlan::TableScan(scan) => self.scan(scan, needs),
             LogicalPlan::SubqueryAlias(alias) => self.lower(&alias.input, needs),
-            LogicalPlan::Projection(table) if self.repeats_rows(table) => self.window_table(table, needs),
+            LogicalPlan::Projection(table) if self.repeats_rows(table) => {
+                self.takes_versions = false;
+                self.window_table(table, needs)
+            }
             LogicalPlan::Projection(projection) => {
                 let mut below = Needs { columns: BTreeSet::new(), ..needs.clone() };
                 below.read(needs.columns.iter().map(|&index| &projection.expr[index]), projection.input.schema())?;
@@ -247,6 +256,9 @@ impl Lowering<'_> {
 
     fn scan(&mut self, scan: &TableScan, needs: &Needs) -> Result<Stream> {
         let table = as_table(&scan.source).expect("views are inlined");
+        if table.plan_refresh()?.is_some() && !self.takes_versions {
+            return Err(table.options.error(Refresh::OPTION, REFRESHED_USE).into());
+        }
         if let Some(changes) = &table.changes {
             return self.lower(&changes.latest, needs);
         }
@@ -260,29 +272,32 @@ impl Lowering<'_> {
         tables[source].1.columns.extend(&used);
         tables[source].1.timed |= needs.time;
         tables[source].1.filters.push(self.pushed.take().and_then(|pushed| pushed.on(scan)).unwrap_or_default());
-        let fields = used.iter().map(|&index| table.schema.field(index).clone()).chain([Field::new(
+        let hidden = table.hidden_fields();
+        let columns = used.iter().copied().chain((table.origins.len()..).take(hidden.len())).collect_vec();
+        let fields = used.iter().map(|&index| table.schema.field(index).clone()).chain(hidden).chain([Field::new(
             ORIGIN,
             DataType::UInt64,
             true,
         )]);
+        let verb = if table.is_refreshed() { "versions of" } else { "scan" };
         let definitions = used.iter().map(|&index| table.definition(index)).collect_vec();
-        let meaning = format!("scan {:?} {definitions:?}{}", table.name(), table.checks_meaning());
+        let meaning = format!("{verb} {:?} {definitions:?}{}", table.name(), table.checks_meaning());
         let headline = format!("read {}", used.iter().map(|&index| table.schema.field(index).name()).join(", "));
         let node = self.add(
             Vec::new(),
             meaning,
             Arc::new(Schema::new(fields.collect_vec())),
-            Step::Scan { source, columns: used.clone() },
+            Step::Scan { source, columns: columns.clone() },
             vec![headline],
         );
         let place = |index: usize| used.binary_search(&index).ok();
         Ok(Stream {
             node,
             columns: (0..table.origins.len()).map(place).collect(),
-            time: time.and_then(place),
+            time: time.and_then(place).or(table.is_refreshed().then_some(used.len())),
             ties: (0..used.len()).filter(|_| needs.ties).collect(),
-            origin: Some(used.len()),
-            weight: None,
+            origin: Some(columns.len()),
+            weight: table.is_refreshed().then_some(used.len() + 1),
         })
     }
 

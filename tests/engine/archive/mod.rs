@@ -2,6 +2,7 @@
 
 mod kafka;
 mod period;
+mod reference;
 mod verify;
 
 use std::fs::File;

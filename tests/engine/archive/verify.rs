@@ -99,9 +99,10 @@ fn it_blames_a_reference_table_that_has_changed() {
     folder.succeeds(CAUGHT_UP);
     assert_eq!(folder.succeeds("verify job.sql").stdout, "result: identical, 2 rows\n");
     folder.write("names.csv", "id,name\n1,one\n2,zwei\n");
+    assert_eq!(folder.succeeds("verify job.sql").stdout, "result: identical, 2 rows\n");
     differs(
         &folder,
-        "verify job.sql",
+        "verify job.sql --input names=names.csv",
         &[r#"id = 2: name is "two" live, and "zwei" replayed"#, "another reference table"],
     );
 }

@@ -11,6 +11,7 @@ use super::super::Lowering;
 use super::super::calls::NO_EVENT_TIME;
 use super::super::facts::{Facts, Role, Stage};
 use super::times::{Times, Windows};
+use crate::sql::as_table;
 use crate::sql::error::{Problem, Result};
 use crate::sql::joins::{Clause, Key, conjuncts, side_of};
 
@@ -20,6 +21,8 @@ pub enum Method {
     Window(Windows),
     /// The right side is read to its end first.
     Reference,
+    /// The right side is the versions of a reference table.
+    Refreshed,
     /// The last right row in the span, or else the first, by time and then by `order`.
     AsOf {
         span: Span,
@@ -57,6 +60,7 @@ impl Choice<'_> {
             Method::Reference => self.facts[0].timed && self.kind != Kind::Full,
             Method::Interval(_) | Method::Window(_) => self.kind != Kind::Full,
             Method::AsOf { span, .. } => span.most < UNBOUNDED,
+            Method::Refreshed => true,
             Method::Open { .. } => false,
         }
     }
@@ -78,6 +82,17 @@ impl Choice<'_> {
             updating: self.is_updating(),
             reference: self.facts.iter().all(|facts| facts.reference),
         }
+    }
+}
+
+/// Whether each of its rows is made of one row of a refreshed table.
+fn is_refreshed(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::TableScan(scan) => as_table(&scan.source).is_some_and(|table| table.is_refreshed()),
+        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Projection(_) | LogicalPlan::Filter(_) => {
+            is_refreshed(plan.inputs()[0])
+        }
+        _ => false,
     }
 }
 
@@ -126,6 +141,9 @@ impl Lowering<'_> {
         let has_more = bounds.len() < across.len();
         let method = match clause {
             Some((clause, arguments)) => self.as_of(clause, &arguments[1..], &bounds, span, has_more)?,
+            None if is_refreshed(sides[1]) && facts[0].timed && !facts[0].updating && kind != Kind::Full => {
+                Method::Refreshed
+            }
             None => self.method(&times, &keys, kind, span, has_more),
         };
         if matches!(method, Method::Interval(_) | Method::AsOf { .. } | Method::Open { span: Some(_), .. }) {

@@ -11,7 +11,7 @@ use arrow::datatypes::{DataType, Field, IntervalMonthDayNano, Schema, SchemaRef,
 use datafusion_common::ScalarValue;
 use datafusion_expr::{Expr, ExprSchemable, Join, cast, lit};
 use itertools::Itertools;
-use samestream_operators::join::{self, AsOfJoin, JoinInput, Kind, Span, UNBOUNDED};
+use samestream_operators::join::{self, AsOfJoin, JoinInput, Kind, RefreshedJoin, Span, UNBOUNDED};
 use samestream_operators::time::{MILLISECOND, tick_of};
 use samestream_operators::{KeyedInput, WEIGHT};
 
@@ -103,9 +103,10 @@ impl Lowering<'_> {
         let mut reach = match choice.method {
             Method::Interval(span) | Method::AsOf { span, .. } if choice.is_timed() => vec![reach::SAME_TIME, span],
             Method::Reference if choice.is_timed() => vec![reach::SAME_TIME, Span::ALL],
+            Method::Refreshed => vec![reach::SAME_TIME; 2],
             _ => Vec::new(),
         };
-        if matches!(choice.method, Method::AsOf { last: true, .. }) {
+        if matches!(choice.method, Method::AsOf { last: true, .. } | Method::Refreshed) {
             inputs.reverse();
             reach.reverse();
         }
@@ -143,7 +144,9 @@ impl Lowering<'_> {
         let mut below = Needs { time: waits || carried.time, ties: carried.ties || order.is_some(), ..carried.clone() };
         let keys = choice.keys.iter().map(|key| &key.values[side]);
         below.read(keys.clone().chain(order.into_iter().flatten()).chain(end), schema)?;
+        self.takes_versions = side == 1 && matches!(choice.method, Method::Refreshed);
         let input = self.lower(plan, &below)?;
+        self.takes_versions = false;
 
         let mut outputs = Outputs::default();
         let keys = calls::bind_all(keys, &input, schema, &mut outputs)?;
@@ -202,14 +205,17 @@ impl Lowering<'_> {
             Method::Window(_) => {
                 (choice.kind, Some(Span { least: 0, most: 0 }), if has_fine_windows(choice) { MILLISECOND } else { 0 })
             }
-            Method::Reference => (choice.kind, None, 0),
+            Method::Reference | Method::Refreshed => (choice.kind, None, 0),
             Method::Open { span, .. } => (choice.kind, span, 0),
         };
         let updating = choice.is_updating();
         let how = format!("{kind:?} {span:?} {lag} {updating} {}", condition.iter().join(""));
         let condition = self.compiler.calc(&schema, condition, Vec::new(), None)?.filter;
         let step = join::Join { sides: [left, right], kind, null_safe, span, lag, condition, updating, schema };
-        Ok((Step::operator(step), how))
+        Ok(match choice.method {
+            Method::Refreshed => (Step::operator(RefreshedJoin(step)), format!("refreshed {how}")),
+            _ => (Step::operator(step), how),
+        })
     }
 }
 

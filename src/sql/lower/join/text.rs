@@ -26,6 +26,7 @@ pub fn describe(choice: &Choice) -> Vec<String> {
         Method::Interval(span) => ("interval ", Some(span), "with no bound, the right side's rows"),
         Method::Window(_) => ("window ", None, "the rows of open windows"),
         Method::Reference => ("reference ", None, "the right side's rows, which are read first"),
+        Method::Refreshed => ("refreshed reference ", None, "the right side's rows, of the version in force"),
         Method::AsOf { span, last: true, .. } if span.is_bounded() => {
             ("as-of ", Some(span), "each key's latest right row, until it is too old")
         }
