@@ -72,7 +72,9 @@ class Route:
 
 
 def on_routes(routes):
-    return pytest.mark.parametrize("route", routes, indirect=True, ids=lambda ends: " to ".join(end.__name__ for end in ends))
+    return pytest.mark.parametrize(
+        "route", routes, indirect=True, ids=lambda ends: " to ".join(end.__name__ for end in ends)
+    )
 
 
 @pytest.fixture

@@ -165,7 +165,10 @@ impl Decoder {
         match kind {
             Kind::Text | Kind::Other => column.push(&Scalar::Text(text.into())),
             Kind::Number => column.push(&Scalar::Text(text.into())).map_err(|failure| match text.contains(&b',') {
-                true => problem(format!("{}; for a decimal comma set 'csv.decimal-separator'", failure.message)),
+                true => problem(format!(
+                    "{}; leave out thousands separators, and for a decimal comma set 'csv.decimal-separator'",
+                    failure.message
+                )),
                 false => failure,
             }),
             Kind::Boolean => {
