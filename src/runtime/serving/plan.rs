@@ -116,6 +116,10 @@ impl Stage {
         expression.clone().transform_up(substitute).data().ok()
     }
 
+    pub fn is_join(&self) -> bool {
+        matches!(self.action, Action::Plays(Role::Joins { .. }, _))
+    }
+
     pub fn readings(&self) -> &[Reading] {
         if let Action::Plays(Role::Extends(readings), _) = &self.action { readings } else { &[] }
     }

@@ -92,6 +92,7 @@ impl Run<'_> {
     /// A node's results for rows of its input. If it extends rows, they must be the event's.
     fn pass(&self, node: usize, rows: &RecordBatch, failed: &mut Vec<SetAside>) -> Result<RecordBatch> {
         let stage = self.plan.stage(node);
+        self.watch.check_join(node)?;
         if rows.num_rows() == 0 {
             return Ok(RecordBatch::new_empty(stage.schema.clone()));
         }

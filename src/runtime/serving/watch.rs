@@ -7,12 +7,12 @@ use anyhow::{Context, Result};
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 use parking_lot::RwLockWriteGuard;
-use samestream_operators::score::{Index, Inspect, Role, Sandbox};
+use samestream_operators::score::{Index, Inspect, Sandbox};
 use samestream_operators::time::{START, Time};
 use samestream_operators::{Flow, Resources};
 use samestream_state::Share;
 
-use super::plan::{Action, IndexPlan, Plan};
+use super::plan::{IndexPlan, Plan};
 use super::{Refusal, Service};
 use crate::runtime::driver::Driver;
 use crate::runtime::executor::Executor;
@@ -25,8 +25,9 @@ pub struct Watch {
     /// For each table.
     pub watermarks: Vec<Time>,
     sandboxes: BTreeMap<usize, Arc<dyn Sandbox>>,
-    /// The joins that do not yet have all of their reference table.
-    unsettled: Vec<usize>,
+    /// The joins that do not yet have all of their reference table, and those that still owe results.
+    unread: Vec<usize>,
+    owing: Vec<usize>,
     indexes: Vec<Index>,
     /// While the indexes are empty for lack of memory: how few rows must wait for another try.
     retry_rows: Option<usize>,
@@ -47,7 +48,8 @@ impl Watch {
         let mut watch = Self {
             watermarks: watermarks.try_collect()?,
             sandboxes: plan.used.iter().filter_map(sandbox).collect(),
-            unsettled: Vec::new(),
+            unread: Vec::new(),
+            owing: Vec::new(),
             indexes: plan.indexes.iter().map(index).try_collect()?,
             retry_rows: Some(usize::MAX),
             share: resources.waiting.join(),
@@ -57,10 +59,16 @@ impl Watch {
         Ok(watch)
     }
 
-    pub fn sandbox(&self, node: usize) -> Result<&dyn Sandbox, Refusal> {
-        let sandbox = self.sandboxes.get(&node).filter(|_| !self.unsettled.contains(&node));
-        let unsettled = || Refusal::NotNow(format!("step #{} is still reading its reference table", node + 1));
-        sandbox.map(|sandbox| &**sandbox).ok_or_else(unsettled)
+    pub fn sandbox(&self, node: usize) -> Result<&dyn Sandbox> {
+        self.sandboxes.get(&node).map(|sandbox| &**sandbox).context("a scored step has no keys")
+    }
+
+    /// Rows that are held within a join are in no index.
+    pub fn check_join(&self, node: usize) -> Result<(), Refusal> {
+        if self.unread.contains(&node) {
+            return Err(Refusal::NotNow(format!("step #{} is still reading its reference table", node + 1)));
+        }
+        if self.owing.contains(&node) { Err(Refusal::Overtaken) } else { Ok(()) }
     }
 
     pub fn index(&self, index: usize) -> Result<&Index, Refusal> {
@@ -80,13 +88,10 @@ impl Watch {
     /// `arrived` has the last step's rows for each index.
     fn update(&mut self, plan: &Plan, executor: &Executor, arrived: &[Vec<RecordBatch>]) -> Result<()> {
         self.watermarks.iter_mut().zip(&executor.source_watermarks).for_each(|(known, &now)| *known = now.max(*known));
-        self.unsettled.clear();
-        for &node in &plan.used {
-            if let Action::Plays(Role::Joins { .. }, _) = plan.stage(node).action
-                && inspect(executor, node)?.released() == START
-            {
-                self.unsettled.push(node);
-            }
+        (self.unread, self.owing) = Default::default();
+        for &node in plan.used.iter().filter(|&&node| plan.stage(node).is_join()) {
+            self.unread.extend((inspect(executor, node)?.released() == START).then_some(node));
+            self.owing.extend(executor.operator(node).filter(|join| join.has_backlog()).map(|_| node));
         }
         let waiting_rows = executor.waiting_rows();
         if self.retry_rows.is_none_or(|rows| waiting_rows <= rows) {

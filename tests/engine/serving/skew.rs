@@ -185,6 +185,11 @@ fn check(seed: u64) {
     assert!(emitted == texts("replay/result"), "scoring changed the results of\n{sql}");
 }
 
+#[test]
+fn rows_that_a_reference_join_still_owes_are_not_overlooked() {
+    check(12_436_146_706_548_176_623);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { max_shrink_iters: 0, ..seeded(16) })]
 
