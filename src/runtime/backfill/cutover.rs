@@ -31,6 +31,8 @@ pub struct Counts {
     /// The least and the greatest time of the live rows that are on time, and of the files' rows.
     live: Option<(Time, Time)>,
     lake: Option<(Time, Time)>,
+    /// Of all the live rows.
+    live_greatest: Time,
     /// The latest that the cutover may be.
     pub ceiling: Time,
     /// Of the partitions that have lost records, the one whose first is latest.
@@ -55,7 +57,7 @@ impl Flaw {
         match self {
             Self::Empty => format!("{lake} has no rows"),
             Self::LakeLacks(at) => format!("{lake} lacks rows of {}, which is before the cutover", time(at)),
-            Self::LiveLacks(at) => format!("the live source lacks rows until {}, which is after the cutover", time(at)),
+            Self::LiveLacks(at) => format!("the live source lacks rows until {}", time(at)),
             Self::BothLack(from, to) => {
                 format!("{lake} lacks rows of {}, and the live source others until {}", time(from), time(to))
             }
@@ -74,7 +76,16 @@ fn widen(bounds: &mut Option<(Time, Time)>, time: Time) {
 
 impl Counts {
     pub fn new(origin: Time, ceiling: Time) -> Self {
-        Self { origin, grain: MILLISECOND, spans: BTreeMap::new(), live: None, lake: None, ceiling, trimmed: None }
+        Self {
+            origin,
+            grain: MILLISECOND,
+            spans: BTreeMap::new(),
+            live: None,
+            lake: None,
+            live_greatest: START,
+            ceiling,
+            trimmed: None,
+        }
     }
 
     pub fn live_oldest(&self) -> Option<Time> {
@@ -87,13 +98,14 @@ impl Counts {
 
     /// Each row's time, and whether it is on time.
     pub fn add_live(&mut self, rows: impl Iterator<Item = (Time, bool)>) {
-        let mut bounds = self.live;
+        let (mut bounds, mut greatest) = (self.live, self.live_greatest);
         let counted = rows.map(|(time, is_on_time)| {
             is_on_time.then(|| widen(&mut bounds, time));
+            greatest = greatest.max(time);
             (time, Span { lake: 0, live: 1, on_time: is_on_time.into() })
         });
         self.add(counted, self.ceiling);
-        self.live = bounds;
+        (self.live, self.live_greatest) = (bounds, greatest);
     }
 
     /// The live rows come first. Later rows than theirs may be still to come, or have a wrong clock.
@@ -165,6 +177,8 @@ impl Counts {
         }
         match &self.trimmed {
             _ if !overlap => Err(live_apart()),
+            // Such rows may be still to come, or gone. Only a job that is being edited has read less on purpose.
+            _ if lake_newest > self.live_greatest && self.ceiling == END => Err(Flaw::LiveLacks(lake_newest)),
             _ if earliest > latest => Err(Flaw::BothLack(latest, earliest)),
             Some((start, partition)) if *start > lake_newest && !is_past_the_job => Err(apart(partition, Some(*start))),
             _ => {
@@ -220,6 +234,12 @@ mod tests {
         assert_eq!(cutover(&lake, &live, Some(2)), Err(Flaw::LiveLacks(hours(2) + MILLISECOND)));
         assert_eq!(cutover(&lake, &live, Some(6)), Err(Flaw::LakeLacks(hours(5))));
         assert!(matches!(cutover(&[1, 2, 4, 5, 6], &[3, 5, 6, 7], None), Err(Flaw::BothLack(..))));
+    }
+
+    #[test]
+    fn files_that_are_ahead_of_the_live_source_need_a_cutover() {
+        assert_eq!(cutover(&[1, 2, 3, 4], &[2, 3], None), Err(Flaw::LiveLacks(hours(4))));
+        assert_eq!(cutover(&[1, 2, 3, 4], &[2, 3], Some(2)), Ok(2));
     }
 
     #[test]

@@ -136,15 +136,14 @@ fn rows_in(world: &World, (name, connector, _): &Sink) -> Vec<Row> {
 
 impl Planned {
     /// The right rows were set aside, once each, and the sinks hold what a replay of the others gives.
-    /// Rows from before a table's cutover count in any case, since its backfill has them all.
-    pub fn check(&self, world: &World, cutovers_ms: &BTreeMap<&str, i64>) {
+    /// Rows from before a cutover count in any case, since the backfill has them all.
+    pub fn check(&self, world: &World, cutover_ms: Option<i64>) {
         let mut set_aside = rows_in_files(world, "state/_rejected").into_iter().counts_by(|row| row["payload"].clone());
         let folder = Folder::new();
         for (table, log) in &world.logs {
             let accepted = log.records().filter(|record| {
                 let times = set_aside.remove(&record.payload).unwrap_or(0);
-                let cutover_ms = cutovers_ms.get(table);
-                let is_backfilled = record.kind != Kind::Unreadable && Some(&record.time_ms) < cutover_ms;
+                let is_backfilled = record.kind != Kind::Unreadable && Some(record.time_ms) < cutover_ms;
                 let allowed = match record.kind {
                     _ if is_backfilled => 0..=1,
                     // It may lie before its partition's first row from the cutover on.

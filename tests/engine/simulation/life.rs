@@ -1,14 +1,12 @@
 //! Jobs that begin with a backfill, when their logs have lost their first records, and are then edited.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
 use rand::prelude::RngExt;
 use samestream::Backfill;
-use serde_json::Value;
 
-use super::jobs::{Connector, FEATURES, POSITIVE, Planned, Sink, TABLES, WINDOWS, copy_of, plan};
+use super::jobs::{Connector, FEATURES, POSITIVE, Planned, Sink, TABLES, WINDOWS, plan};
 use super::log::{Kind, SPAN_MS};
 use super::world::World;
 use super::{Attempt, supervise};
@@ -16,9 +14,11 @@ use crate::support::Folder;
 
 /// The logs have lost the records that arrived before this.
 pub const RETAINED_MS: i64 = SPAN_MS.start + 1000;
+/// Half a second later. The lake has the whole log, so no count of the live rows so far could confirm a cutover.
+const CUTOVER: &str = "2023-11-14 22:13:21.500";
 const BEGINS_MS: i64 = SPAN_MS.start + 2500;
-/// Refusals that another run gets past: once more rows have come, and once the earlier SQL has caught up.
-pub const PASSING: [&str; 2] = ["do not meet", "run it as it was"];
+/// A refusal that another run gets past, once the earlier SQL has caught up.
+pub const TOO_SOON: &str = "run it as it was";
 
 const MORE_FEATURES: &str = "SELECT id, k, SUM(v) OVER w AS total, COUNT(DISTINCT v) OVER w AS kinds,
       MAX(v) OVER (PARTITION BY k ORDER BY ts RANGE INTERVAL '3' SECOND PRECEDING) AS added FROM events
@@ -53,25 +53,16 @@ pub fn live(world: &Arc<World>, number: usize) {
         lake.write(&format!("{table}.jsonl"), readable.map(|record| &record.payload).join("\n"));
     }
     let inputs = TABLES.map(|table| (table.to_owned(), lake.path(&format!("{table}.jsonl")))).into();
-    let backfill = Backfill { inputs, ..Backfill::default() };
+    let backfill = Backfill { inputs, cutover: Some(CUTOVER.into()), allow_gap: true };
     let edited_ms = world.turns.roll(|dice| dice.random_range(BEGINS_MS + 2000..SPAN_MS.end));
     world.turns.sleep(BEGINS_MS - SPAN_MS.start);
     supervise(world, |failure| {
         let (job, backfill) = (&before.job, backfill.clone());
-        match failure.is_some_and(|failure| failure.contains(PASSING[1])) {
+        match failure.is_some_and(|failure| failure.contains(TOO_SOON)) {
             true => Attempt { backfill, only_catches_up: true, ..Attempt::of(job) },
             false if world.turns.now_ms() < edited_ms => Attempt { backfill, killed_ms: edited_ms, ..Attempt::of(job) },
             false => Attempt { backfill, ..Attempt::of(&after.job) },
         }
     });
-    after.check(world, &cutovers_ms(world));
-}
-
-fn cutovers_ms(world: &World) -> BTreeMap<&'static str, i64> {
-    let manifests = "state/checkpoint/manifests";
-    let copy = copy_of(world, manifests);
-    let text = std::fs::read_to_string(copy.shown(manifests).last().unwrap()).unwrap();
-    let manifest: Value = text.split_once('\n').unwrap().1.parse().unwrap();
-    let cutover = |table: &str| manifest["job"]["tables"][table]["backfilled"]["Before"].as_i64().unwrap() / 1000;
-    TABLES.map(|table| (table, cutover(table))).into()
+    after.check(world, Some(RETAINED_MS + 500));
 }

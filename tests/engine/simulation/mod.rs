@@ -138,7 +138,7 @@ fn supervise(world: &Arc<World>, next: impl Fn(Option<String>) -> Attempt) {
     world.turns.wait_until(&mut || runs.iter().all(is_over));
     for (number, (process, outcome)) in runs.iter().enumerate() {
         if let Some(Err(error)) = &*outcome.lock() {
-            let may_pass = life::PASSING.iter().chain([&store::PIECE_LOST]).any(|words| error.contains(words));
+            let may_pass = [life::TOO_SOON, store::PIECE_LOST].iter().any(|words| error.contains(words));
             let is_excused = process.condition.lock().is_disturbed || may_pass;
             assert!(is_excused && error != PANICKED, "run {number} failed for no reason: {error}");
         }
@@ -156,7 +156,7 @@ fn simulate(seed: u64) -> Option<Vec<Event>> {
         }
         let planned = &JOBS[seed as usize % JOBS.len()];
         supervise(&world, |_| Attempt::of(&planned.job));
-        planned.check(&world, &Default::default());
+        planned.check(&world, None);
     }));
     let history = std::mem::take(&mut *world.history.lock());
     if outcome.is_err() {
