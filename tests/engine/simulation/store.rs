@@ -73,13 +73,11 @@ impl ObjectStore for Store {
                 Err(failure(anyhow::anyhow!(PIECE_LOST)))
             }
             "piece" => put(&self.0.world.objects),
-            _ => self.request(
-                "put",
-                path,
-                |objects, twice| {
-                    if twice { put(objects).and_then(|_| put(objects)) } else { put(objects) }
-                },
-            ),
+            _ => self.request("put", path, |objects, twice| {
+                // Only a network repeats a write.
+                let twice = twice && self.0.world.disk.is_none();
+                if twice { put(objects).and_then(|_| put(objects)) } else { put(objects) }
+            }),
         }
     }
 
