@@ -20,6 +20,7 @@ use crate::sql::Script;
 /// The hidden column that names a row's source record: its chunk in the step, and its row there.
 pub(crate) const ORIGIN: &str = "$origin";
 
+/// A planned SQL file. It prints as `samestream explain` does.
 pub struct Job {
     pub(crate) script: Script,
     pub(crate) variables: Variables,

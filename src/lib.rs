@@ -1,6 +1,20 @@
 //! One SQL file computes features live and by replay, and both give the same rows, bit for bit.
 //!
 //! Plan a [`Job`], then [`run`] or [`replay`] it, and [`verify`] that the two agree.
+//!
+//! ```no_run
+//! use samestream::{Job, ReplayOptions, Settings, Variables, replay};
+//!
+//! let job = Job::plan("risk.sql", &std::fs::read_to_string("risk.sql")?, Variables::default())?;
+//! let inputs = vec![("payments".into(), "lake/".into())];
+//! let progress = replay(&job, &ReplayOptions { inputs, ..ReplayOptions::into_folder("training") }, &Settings::default())?;
+//! println!("{} rows were set aside", progress.set_aside);
+//! # anyhow::Ok(())
+//! ```
+//!
+//! What these pages do not show, such as the clock and the host that the simulation replaces, may change in any version.
+
+#![warn(missing_docs)]
 
 // The command uses the library as any other program would.
 extern crate self as samestream;

@@ -121,7 +121,14 @@ fn execute(command: Command, common: &Common) -> Result<()> {
                 include_late,
             };
             let settings = Settings { replay_checkpoint_interval: checkpoint_interval, ..settings(common)? };
-            report::on(&settings, &options.out, |settings| samestream::replay(&job, &options, settings)).map(drop)
+            let replay = |settings: &Settings| {
+                let mut progress = samestream::replay(&job, &options, settings)?;
+                if progress.finished && !job.only_prints() {
+                    progress.notes.push(format!("the results are in {}", options.out.display()));
+                }
+                Ok(progress)
+            };
+            report::on(&settings, &options.out, replay).map(drop)
         }
     }
 }

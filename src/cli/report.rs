@@ -10,6 +10,7 @@ use itertools::Itertools;
 use samestream::{Progress, Settings};
 
 use super::log::{self, TERMINAL};
+use crate::monitor::human::counted;
 
 const STEPS: u64 = 10_000;
 
@@ -77,7 +78,7 @@ fn rate(progress: &Progress, began: Instant) -> String {
 /// `folder` is absent if the run failed, so that what it set aside was not committed.
 fn summary(progress: &Progress, folder: Option<&Path>, began: Instant) -> String {
     let mut lines = vec![format!(
-        "{} after {:.2} s: {} rows in, {} out, {} set aside ({})",
+        "{} after {:.2} s: {} in, {} out, {} set aside ({})",
         if folder.is_none() {
             "failed"
         } else if progress.finished {
@@ -86,7 +87,7 @@ fn summary(progress: &Progress, folder: Option<&Path>, began: Instant) -> String
             "stopped"
         },
         began.elapsed().as_secs_f64(),
-        HumanCount(rows_in(progress)),
+        counted(rows_in(progress), "row"),
         HumanCount(rows_out(progress)),
         HumanCount(progress.set_aside),
         rate(progress, began),
@@ -103,9 +104,9 @@ fn summary(progress: &Progress, folder: Option<&Path>, began: Instant) -> String
             .filter(|(count, _)| *count > 0)
             .map(|(count, kind)| format!(", {} {kind}", HumanCount(*count)))
             .join("");
-        lines.push(format!("  from {table}: {} rows{details}", HumanCount(counts.rows)));
+        lines.push(format!("  from {table}: {}{details}", counted(counts.rows, "row")));
     }
-    lines.extend(progress.sinks.iter().map(|(sink, rows)| format!("  to {sink}: {} rows", HumanCount(*rows))));
+    lines.extend(progress.sinks.iter().map(|(sink, rows)| format!("  to {sink}: {}", counted(*rows, "row"))));
     lines.extend(
         folder
             .filter(|_| progress.set_aside > 0)

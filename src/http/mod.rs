@@ -5,6 +5,7 @@ mod listener;
 mod operating;
 mod page;
 mod problem;
+mod requests;
 mod server;
 mod serving;
 
@@ -12,12 +13,14 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
 use crate::runtime::serving::Service;
 pub use listener::Listener;
 pub(crate) use problem::Problem;
+use requests::Requests;
 pub(crate) use server::start;
 
 const DESCRIPTION: &str = include_str!("openapi.json");
@@ -28,12 +31,18 @@ pub(crate) struct Routes {
     pub guarded: Router,
     /// These do not, so they must show nothing of the job's data.
     pub open: Router,
+    requests: Arc<Requests>,
 }
 
 impl Routes {
     pub fn new(service: Arc<Service>) -> Self {
-        let guarded = serving::routes(service).route("/v1/openapi.json", get(async || json(DESCRIPTION)));
-        Self { guarded, open: Router::new() }
+        let requests = Requests::new(service.offers.iter().map(|offer| offer.name.clone()).collect());
+        let measured = serving::routes(service).route_layer(from_fn_with_state(requests.clone(), requests::measure));
+        Self {
+            guarded: measured.route("/v1/openapi.json", get(async || json(DESCRIPTION))),
+            open: Router::new(),
+            requests,
+        }
     }
 }
 

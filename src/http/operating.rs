@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use serde::Serialize;
 
-use super::{Problem, Routes, json, page};
+use super::{Problem, Requests, Routes, json, page};
 use crate::monitor::{Monitor, Sample, Status, metrics};
 
 type Shared = State<Arc<Monitor>>;
@@ -28,10 +28,14 @@ impl Routes {
         let open = Router::new()
             .route("/healthz", get(async |State(monitor): Shared| probe(monitor.figures().sickness())))
             .route("/readyz", get(async |State(monitor): Shared| probe(monitor.figures().unreadiness())));
-        let guarded = Router::new().route("/metrics", get(metrics)).route("/v1/status", get(status));
+        let requests = self.requests.clone();
+        let guarded = Router::new()
+            .route("/metrics", get(move |monitor| metrics(monitor, requests)))
+            .route("/v1/status", get(status));
         Self {
             guarded: self.guarded.merge(guarded.with_state(monitor.clone())),
             open: self.open.merge(open.with_state(monitor.clone())).merge(page::routes()),
+            requests: self.requests,
         }
     }
 }
@@ -46,8 +50,8 @@ async fn aside(write: impl FnOnce() -> anyhow::Result<String> + Send + 'static) 
     written.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}")))
 }
 
-async fn metrics(State(monitor): Shared) -> Result<Response, Problem> {
-    let text = aside(move || Ok(metrics::render(&monitor.figures()))).await?;
+async fn metrics(State(monitor): Shared, requests: Arc<Requests>) -> Result<Response, Problem> {
+    let text = aside(move || Ok(metrics::render(&monitor.figures()) + &requests.render())).await?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }
 

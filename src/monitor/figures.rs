@@ -99,6 +99,8 @@ pub struct Table {
     /// Every partition is caught up and silent.
     pub quiet: bool,
     pub partitions: Vec<Partition>,
+    /// Such as of a field that no row has had.
+    pub notes: Vec<String>,
 }
 
 impl Table {
@@ -250,6 +252,11 @@ impl Figures {
     pub fn sickness(&self) -> Option<&'static str> {
         let is_still = self.phase == Phase::Running && self.since(self.snapshot.gathered_ms) > STUCK_MS;
         (is_still && !self.is_held_up()).then_some("the job has made no step for five minutes")
+    }
+
+    /// Until a run has made a step, its stored status keeps the figures of the last one that did.
+    pub fn has_own_snapshot(&self) -> bool {
+        self.snapshot.gathered_ms >= self.started_ms
     }
 
     /// Why it should get no requests, if it should not.

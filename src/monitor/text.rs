@@ -33,6 +33,9 @@ impl Display for Status {
         }
         if !figures.snapshot.tables.is_empty() {
             writeln!(out)?;
+            if !figures.has_own_snapshot() {
+                writeln!(out, "As of an earlier run, {}:", self.ago(figures.snapshot.gathered_ms))?;
+            }
             figures.snapshot.tables.iter().try_for_each(|table| self.table(table, out))?;
             self.sinks(out)?;
             self.checkpoint(out)?;
@@ -74,6 +77,7 @@ impl Status {
         if unshown > 0 {
             writeln!(out, "    and {unshown} more")?;
         }
+        table.notes.iter().try_for_each(|note| writeln!(out, "    {}", printable(note)))?;
         table
             .checks
             .iter()

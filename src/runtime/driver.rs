@@ -19,6 +19,7 @@ use super::{Progress, Settings};
 /// Sources ring when rows come. This is for what only the clock brings.
 pub const IDLE_WAIT: Duration = Duration::from_millis(25);
 
+/// Where a run stops by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Until {
     /// The sources' present end, with windows left open.
@@ -78,6 +79,7 @@ impl Driver<'_> {
             let (to_write, drain) = (outbox.take(), self.until == Some(Until::Drained));
             let service = self.executor.service.as_ref();
             let rows = service.map_or(usize::MAX, |service| service.step_rows(now_ms)).min(self.step_rows);
+            let ends_backlog = !backlog && self.intakes.iter().all(Intake::is_caught_up);
             let ((written, computed), read) = rayon::join(
                 || {
                     rayon::join(
@@ -89,6 +91,7 @@ impl Driver<'_> {
             );
             written?;
             (outbox, inbox) = (computed?, inbox.or(read?));
+            self.executor.service.iter().filter(|_| ends_backlog).for_each(|service| service.note_caught_up());
             if reads {
                 let at_end = |intake: &Intake| intake.status.ended || (self.until.is_some() && intake.status.caught_up);
                 reading = !self.intakes.iter().all(at_end);
@@ -99,7 +102,7 @@ impl Driver<'_> {
             }
             checkpointing.iter_mut().try_for_each(|checkpointing| checkpointing.observe(self))?;
             let waiting_rows = self.executor.waiting_rows();
-            self.intakes.iter_mut().for_each(|intake| intake.report_stall(now_ms, waiting_rows));
+            self.intakes.iter_mut().for_each(|intake| intake.warn(now_ms, waiting_rows));
             if inbox.is_some() || outbox.is_some() || (publishes && self.executor.has_backlog()) {
                 continue;
             }

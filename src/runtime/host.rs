@@ -7,6 +7,7 @@ use samestream_connectors::sink::{Publish, Publishing, SinkKind};
 use samestream_connectors::source::{Opening, Request, Source, SourceKind};
 use samestream_connectors::storage::Location;
 
+#[doc(hidden)]
 pub trait Host: Send + Sync {
     /// The folder of the state or of a file sink.
     fn locate(&self, text: &str, variables: &Variables) -> Result<Location> {

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use samestream_connectors::files::FileSet;
 use samestream_connectors::options::likely;
@@ -80,7 +80,8 @@ impl Place {
         Ok(match self {
             Self::Given(path) => Input::of(find(path)?),
             Self::Archive(path) => {
-                Input::Archive(find(path).map_err(|error| error.context("cannot read its archive"))?)
+                let other = || format!("cannot read its archive (--input {}=PATH names other files)", plan.name);
+                Input::Archive(find(path).with_context(other)?)
             }
             Self::Own(path) => Input::Files(find(path)?),
             Self::Kept(shelf, versions) => reference::input(plan, shelf, versions)?,

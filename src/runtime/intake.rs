@@ -7,7 +7,6 @@ mod follow;
 mod lateness;
 mod repeat;
 
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -103,7 +102,7 @@ pub struct Intake<'a> {
     pub health: Health,
     pub watermark: Time,
     moved_ms: Option<i64>,
-    stalls_named: HashSet<String>,
+    warnings: figures::Warnings,
     /// Empty but in a recovery.
     ahead: Vec<repeat::Ahead>,
 }
@@ -134,7 +133,7 @@ impl<'a> Intake<'a> {
             health: record.health,
             watermark: START,
             moved_ms: None,
-            stalls_named: HashSet::new(),
+            warnings: figures::Warnings::default(),
             ahead: Vec::new(),
         };
         intake.go_live(record.marks);

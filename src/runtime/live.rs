@@ -34,11 +34,13 @@ use crate::monitor::Monitor;
 const WORK: &str = ".samestream-work";
 const EDITED: &str = "the job has been edited";
 
+/// The options of [`run`].
 pub struct RunOptions {
     /// A path or URL.
     pub state: PathBuf,
     /// Without it, the job runs until its input ends or it is stopped.
     pub until: Option<Until>,
+    /// How much work a crash can cost.
     pub checkpoint_interval: Duration,
 }
 
@@ -105,6 +107,10 @@ impl<'a> Run<'a> {
         format!("cannot resume from {}", self.state)
     }
 
+    fn reads_stdin(&self) -> bool {
+        self.job.sources.iter().any(|plan| plan.kind == SourceKind::Stdin)
+    }
+
     fn journal(&self) -> Result<Journal> {
         Ok(Journal::new(self.state.join(journal::FOLDER)?.rooted()))
     }
@@ -122,7 +128,13 @@ impl<'a> Run<'a> {
             let locate = |folder| settings.host.locate(folder, &job.variables);
             stored.sealed.iter().try_for_each(|sealed| sealed.recover(&locate(&sealed.folder)?))?;
             if stored.finished {
-                let note = format!("nothing to do: the job in {state} has already read its input to the end");
+                let done = format!("the job in {state} has already read its input to the end");
+                let remedy = "To start afresh, name another --state";
+                ensure!(
+                    !self.reads_stdin() || self.options.until == Some(Until::Drained),
+                    "{done}, so what is piped to it now would be lost. {remedy}"
+                );
+                let note = format!("nothing to do: {done}. {remedy}");
                 return Ok(Progress { finished: true, notes: vec![note], ..Progress::default() });
             }
         }
@@ -218,6 +230,10 @@ impl<'a> Run<'a> {
             "{}: it has a journal, but its checkpoint is missing",
             self.unusable()
         );
+        if stored.is_none() && outlets.iter().any(Outlet::needs_journal) {
+            // A file sink refuses a job that has lost its state, but a topic cannot tell.
+            tracing::info!("{} holds no checkpoint, so this is a new job, which sends every result", self.state);
+        }
         let restated = outlets.iter().filter(|outlet| outlet.restatement.is_some()).map(|outlet| outlet.name.clone());
         let mut committer = Committer::new(
             checkpoints,
@@ -235,8 +251,7 @@ impl<'a> Run<'a> {
         }
 
         // Standard input cannot be read again.
-        let is_journalled =
-            outlets.iter().any(Outlet::needs_journal) && job.sources.iter().all(|plan| plan.kind != SourceKind::Stdin);
+        let is_journalled = outlets.iter().any(Outlet::needs_journal) && !self.reads_stdin();
         if let Some(checkpointed) = checkpointed.filter(|_| is_journalled) {
             monitor.starting("repeating the steps since its checkpoint");
             recovery::catch_up(&mut driver, &mut outlets, &journal, checkpointed, commit)?;

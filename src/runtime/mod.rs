@@ -69,6 +69,7 @@ pub use verify::{SinkVerdict, Verdict, VerifyOptions, verify};
 pub(crate) const WORKER_STACK_BYTES: usize = 32 << 20;
 
 /// The only way that the driver learns the time.
+#[doc(hidden)]
 pub trait Clock: Send + Sync {
     /// Since 1970.
     fn now_ms(&self) -> i64;
@@ -88,17 +89,23 @@ pub type Observer = Arc<dyn Fn(&Progress) -> Result<()> + Send + Sync>;
 /// What a job runs on. None of it changes the results.
 #[derive(Clone)]
 pub struct Settings {
+    /// Worker threads.
     pub threads: usize,
+    /// State beyond it goes to disk.
     pub memory_bytes: usize,
     /// The most rows in one step. By default it follows from the memory.
     pub step_rows: Option<usize>,
     /// The least time between the checkpoints of a replay, and before the first.
     pub replay_checkpoint_interval: Duration,
+    #[doc(hidden)]
     pub clock: Arc<dyn Clock>,
+    #[doc(hidden)]
     pub scheduler: Arc<dyn Scheduler>,
+    #[doc(hidden)]
     pub host: Arc<dyn Host>,
     /// Set it to make the job checkpoint and stop.
     pub stop: Arc<AtomicBool>,
+    /// Is called after every step.
     pub observer: Option<Observer>,
     /// Where [`run`] serves HTTP.
     pub listener: Option<Listener>,
@@ -125,10 +132,15 @@ impl Default for Settings {
 /// What became of one table's rows in this run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableCounts {
+    /// All that were read, those below included.
     pub rows: u64,
+    /// Set aside, since they would not decode or failed a check.
     pub unreadable: u64,
+    /// Set aside, since they were behind the watermark.
     pub late: u64,
+    /// Late, and given the watermark as their time.
     pub admitted: u64,
+    /// Kafka records with no value, which were skipped.
     pub tombstones: u64,
 }
 
@@ -152,6 +164,7 @@ impl TableCounts {
 /// How far a run has come. The last one is its summary.
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
+    /// Each source, by name.
     pub tables: Vec<(String, TableCounts)>,
     /// The rows given to each sink.
     pub sinks: Vec<(String, u64)>,
@@ -161,6 +174,7 @@ pub struct Progress {
     pub done: Option<f64>,
     /// The input has ended and every result is out.
     pub finished: bool,
+    /// What else a reader should know, such as a field that no row had.
     pub notes: Vec<String>,
 }
 

@@ -21,12 +21,15 @@ use super::replay_folder::ReplayFolder;
 use super::{Progress, Settings, UsageError, execute, reference, rejects};
 use crate::graph::{Job, SinkPlan};
 
+/// The options of [`replay`].
 pub struct ReplayOptions {
     /// Tables, and the file, folder or glob to read each from.
     pub inputs: Vec<(String, PathBuf)>,
     /// A path or URL.
     pub out: PathBuf,
+    /// Of the results.
     pub format: Format,
+    /// Replaces the results of an earlier replay.
     pub overwrite: bool,
     /// The first result time to keep, such as `2025-03-01`.
     pub from: Option<String>,

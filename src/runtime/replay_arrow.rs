@@ -24,6 +24,7 @@ use crate::graph::{Job, SourcePlan};
 pub enum ArrowInput {
     /// A file, folder or glob, by path or URL.
     Path(PathBuf),
+    /// Arrow batches of the program's own.
     Rows(Batches),
 }
 

@@ -16,7 +16,7 @@ use samestream_state::envelope;
 use super::lock::Lock;
 use super::{Progress, rejects};
 use crate::graph::Job;
-use crate::monitor::{Figures, Monitor, Phase, Status, metrics, wall_ms};
+use crate::monitor::{Figures, Monitor, Phase, Snapshot, Status, metrics, wall_ms};
 
 const FILE: &str = "status";
 /// Held by a local job while it runs. It is not the state's own lock, since testing that could refuse a start.
@@ -49,6 +49,12 @@ fn store(state: &Location, mut figures: Figures) -> Result<()> {
     within_patience(async { Ok(store.put(&path, bytes.into()).await.map(drop)?) })
 }
 
+fn load(state: &Location) -> Result<Figures> {
+    let file = state.join(FILE)?;
+    let bytes = within_patience(async { Ok(file.store.get(&file.path).await?.bytes().await?) })?;
+    Ok(serde_json::from_str(envelope::open(FILE, VERSION, &bytes)?)?)
+}
+
 /// A thread that stores the figures and expires rejected rows, so that no step waits for either.
 pub struct Reporter {
     monitor: Arc<Monitor>,
@@ -64,9 +70,15 @@ impl Reporter {
         let ((stop, stopped), shared, retention) = (mpsc::channel(), monitor.clone(), job.rejects.retention);
         let thread = std::thread::spawn(move || {
             let (mut expired, mut warned, mut is_last) = (None::<Instant>, false, false);
+            let earlier = load(&state).ok();
             loop {
-                let figures = shared.figures();
+                let mut figures = shared.figures();
                 metrics::record(&figures);
+                if let Some(earlier) = earlier.as_ref().filter(|_| !figures.has_own_snapshot()) {
+                    // Its rejected rows may have expired since. `status` finds those that are left.
+                    figures.snapshot = Snapshot { rejected: Vec::new(), ..earlier.snapshot.clone() };
+                    figures.checkpoints = earlier.checkpoints.clone();
+                }
                 let mut outcome = store(&state, figures).context("cannot store the job's status");
                 if let Some(retention) = retention.filter(|_| expired.is_none_or(|at| at.elapsed() > BETWEEN_EXPIRIES))
                 {
@@ -117,10 +129,8 @@ pub fn status(state: &Path, variables: &Variables) -> Result<Status> {
     let read = || {
         // Before the figures, since a job stores its last ones before it lets go.
         let was_held = state.local().is_none_or(|folder| is_held(folder.join(ALIVE)));
-        let file = state.join(FILE)?;
-        ensure!(file.exists()?, "it holds no status: run the job, or pass the --state that it runs with");
-        let bytes = block_on(async { file.store.get(&file.path).await?.bytes().await })?;
-        let mut figures: Figures = serde_json::from_str(envelope::open(FILE, VERSION, &bytes)?)?;
+        ensure!(state.join(FILE)?.exists()?, "it holds no status: run the job, or pass the --state that it runs with");
+        let mut figures = load(&state)?;
         let age_ms = (wall_ms() - figures.now_ms).max(0);
         if figures.phase.is_alive() && (!was_held || age_ms > MISSED_REPORTS * interval(&state).as_millis() as i64) {
             figures.phase = Phase::Lost;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 
+#[doc(hidden)]
 pub trait Scheduler: Send + Sync {
     fn spawn(&self, work: Box<dyn FnOnce() + Send>);
 

@@ -16,6 +16,7 @@ from pyarrow.fs import S3FileSystem
 from job import wait_until
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "samestream")
 USER, PASSWORD = "ann", "only-for-tests"
 NUMBERS = itertools.count()
 

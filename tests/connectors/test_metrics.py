@@ -1,7 +1,6 @@
 """A running job's metrics and probes, and the alert rules, as Prometheus's own `promtool` reads them."""
 
 import json
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -9,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from job import table
+from servers import CACHE
 
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy/alerts.yml"
 GUIDE = (ROOT / "docs/operations.md").read_text()
-PROMTOOL = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "samestream/promtool")
+PROMTOOL = CACHE / "promtool"
 
 # Each minute's values, in promtool's notation. Every alert's case changes some of them.
 HEALTHY = {
@@ -94,6 +94,7 @@ def topic(job, kafka, redis):
 def test_the_metrics_are_right_well_formed_documented_and_all_that_the_rules_need(job, topic):
     job.runs_until(lambda: metrics(job)["samestream_rows_set_aside_total"] == 3)
     job.runs_until(lambda: metrics(job)["samestream_checkpoint_size_bytes"] > 0)
+    assert [job.get(f"v1/features/{sink}/a")[0] for sink in ["counts", "counts", "other"]] == [422, 422, 404]
     promtool("check", "metrics", text=job.get("metrics")[1])
     found = metrics(job)
     expected = {
@@ -106,9 +107,12 @@ def test_the_metrics_are_right_well_formed_documented_and_all_that_the_rules_nee
         'samestream_state_keys{step="3"}': 1,
         'samestream_key_skew_ratio{step="3"}': 1,
         'samestream_rows_in_total{table="t"}': 7,
+        'samestream_requests_total{kind="lookup",sink="counts",status="422"}': 2,
+        'samestream_requests_total{kind="lookup",sink="",status="404"}': 1,
+        'samestream_request_duration_seconds_count{kind="lookup",sink="counts"}': 2,
     }
     assert {series: found.get(series) for series in expected} == expected
-    names = {series.split("{")[0] for series in found}
+    names = {re.sub("_(bucket|sum|count)$", "", series.split("{")[0]) for series in found}
     assert set(re.findall(r"samestream_\w+", RULES.read_text())) <= names
     assert names == set(re.findall(r"samestream_\w+", GUIDE))
 

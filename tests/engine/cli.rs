@@ -187,3 +187,22 @@ fn a_failed_replay_shows_nothing_and_can_be_run_again() {
     folder.succeeds(REPLAY);
     assert_eq!(folder.lines("out/ids").len(), 2);
 }
+
+#[test]
+fn explain_calls_a_column_by_its_own_name() {
+    let folder = Folder::with_job(
+        "CREATE TABLE t (k INT, v DOUBLE, ts TIMESTAMP(3), WATERMARK FOR ts AS ts);
+         SELECT SUM(v) OVER (PARTITION BY k ORDER BY ts) AS total FROM t",
+    );
+    let plan = folder.succeeds("explain job.sql").stdout;
+    assert!(plan.contains("keep t.k, t.v, ts"), "{plan}");
+}
+
+#[test]
+fn an_empty_broker_address_is_refused_and_not_waited_for() {
+    let folder = Folder::with_job(
+        "CREATE TABLE t (k INT) WITH ('connector' = 'kafka', 'topic' = 't', 'properties.bootstrap.servers' = '${KAFKA}');
+         SELECT k FROM t",
+    );
+    folder.fails(2, "run job.sql --var KAFKA=").says("is empty");
+}

@@ -51,6 +51,9 @@ pub fn infer(path: &str, options: &[(String, String)], variables: Variables) -> 
     ensure!(!table.columns.is_empty(), "found no columns in {path}");
     for file in &files {
         for (key, _) in file.folders().collect_vec().into_iter().rev().filter(|(key, _)| !key.is_empty()) {
+            if table.columns.iter().all(|(name, _)| *name != key) {
+                table.notes.push(format!("{key:?} is in the folders' names only, so a live source would lack it"));
+            }
             let value = file.folder_value(&key).flatten();
             field(&mut table.columns, &key)
                 .widen(value.map_or(Shape::Unknown, |value| Shape::of_bare(value.as_bytes())));

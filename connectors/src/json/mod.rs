@@ -18,6 +18,7 @@ use arrow::datatypes::{DataType, Fields, SchemaRef, TimeUnit};
 use arrow::json::writer::{LineDelimited, WriterBuilder};
 use itertools::Itertools;
 
+use crate::format::spare::name_of;
 use crate::options::is_nearly;
 use crate::source::{Fault, Request, is_hidden};
 use column::Column;
@@ -73,8 +74,7 @@ impl Decoder {
         }
         self.seen.iter().zip(&object.seen).filter(|(_, now)| **now).for_each(|(ever, _)| ever.store(true, Relaxed));
         for (field, near) in self.absent().filter(|(_, near)| near.get().is_none()) {
-            let mut strangers = object.strangers.iter().map(|key| String::from_utf8_lossy(key));
-            strangers.find(|key| is_nearly(key, field)).map(|key| near.set(key.into_owned()));
+            near_miss(&object, field).map(|key| near.set(key));
         }
         self.any_decoded.fetch_or(faults.len() < rows, Relaxed);
         Ok((object.finish()?, faults))
@@ -84,6 +84,14 @@ impl Decoder {
     pub fn decode_one(&self, schema: &SchemaRef, record: &[u8]) -> Result<(RecordBatch, Faults)> {
         let (columns, faults) = self.decode([Some(record)].into_iter())?;
         Ok((batch(schema, columns, 1)?, faults))
+    }
+
+    /// A field that the job reads and this record lacks, and the undeclared one with nearly its name that it has.
+    pub fn misspelt(&self, record: &[u8]) -> Option<(&String, String)> {
+        let mut object = self.empty.clone();
+        read_record(&mut object, record, 0).ok()?;
+        let lacking = self.fields.iter().zip(&object.seen).filter(|(field, seen)| !**seen && name_of(field).is_none());
+        lacking.map(|(field, _)| field.name()).find_map(|field| Some((field, near_miss(&object, field)?)))
     }
 
     fn absent(&self) -> impl Iterator<Item = (&String, &OnceLock<String>)> {
@@ -109,6 +117,10 @@ impl Decoder {
             None => Ok(()),
         }
     }
+}
+
+fn near_miss(object: &Object, field: &str) -> Option<String> {
+    object.strangers.iter().map(|key| String::from_utf8_lossy(key)).find(|key| is_nearly(key, field)).map(String::from)
 }
 
 #[inline]

@@ -41,6 +41,9 @@ pub fn properties(options: &Options) -> Result<BTreeMap<String, String>, OptionE
         let value = options.required(key)?;
         let mut set = |name: &str, value: &str| drop(properties.insert(name.to_owned(), value.to_owned()));
         match name {
+            "bootstrap.servers" if value.trim().is_empty() => {
+                return Err(options.error(key, format!("'{key}' is empty: it needs a broker's HOST:PORT")));
+            }
             "sasl.jaas.config" => {
                 let usage = "'properties.sasl.jaas.config' must name PlainLoginModule or ScramLoginModule, with username=\"…\" and password=\"…\"";
                 let (user, password) = login(&value).ok_or_else(|| options.error(key, usage))?;

@@ -94,6 +94,11 @@ fn connect(client: &Client) -> RedisResult<Connection> {
     Ok(connection)
 }
 
+/// A server that will not say gets the benefit of the doubt.
+fn may_forget(connection: &mut Connection) -> bool {
+    redis::cmd("INFO").arg("persistence").query::<String>(connection).is_ok_and(|info| info.contains("aof_enabled:0"))
+}
+
 impl Redis {
     pub fn open(publishing: &Publishing) -> Result<Self> {
         let options = publishing.options;
@@ -118,6 +123,10 @@ impl Redis {
                 .map(|epoch| Fence { key: format!("samestream:{}-{:016x}", options.table, publishing.writer), epoch }),
         };
         redis.write(&[])?;
+        if redis.connection.as_mut().is_some_and(may_forget) {
+            let risk = "after a restart it may serve old rows, until their keys next change";
+            tracing::warn!("sink `{}`: Redis has `appendonly` off, so {risk}", options.table);
+        }
         Ok(redis)
     }
 

@@ -8,6 +8,7 @@ use samestream_connectors::storage;
 use samestream_state::Checkpoints;
 
 use super::history::{self, Origin};
+use super::outline::step_name;
 use super::{Edit, Fate, is_keyed, keeps_state};
 use crate::graph::Job;
 use crate::runtime::backfill::Backfill;
@@ -52,7 +53,14 @@ impl Display for Edit<'_> {
             let fate = if self.kept[index] { "kept" } else { "rebuilt" };
             writeln!(out, "    {fate:8} #{} {}", index + 1, node.description[0])?;
         }
-        self.dropped_steps.iter().try_for_each(|step| writeln!(out, "    dropped  {step}"))?;
+        let rebuilt = (0..self.kept.len()).filter(|&node| !self.kept[node]).map(|node| step_name(self.job, node));
+        let mut replaced = rebuilt.collect::<Vec<_>>();
+        for step in &self.dropped_steps {
+            match replaced.iter().position(|name| name == step) {
+                Some(successor) => drop(replaced.swap_remove(successor)),
+                None => writeln!(out, "    dropped  {step}")?,
+            }
+        }
         let warmed = self.warmed();
         for (sink, fate) in self.job.sinks.iter().zip(&self.sinks) {
             let gets = match warmed.iter().any(|other| other.name == sink.name) {

@@ -139,7 +139,7 @@ pub fn step_key(job: &Job, node: usize, changes: bool) -> String {
 }
 
 /// Its kind and its sinks. The rest of its description may quote values, which the state must not hold.
-fn step_name(job: &Job, node: usize) -> String {
+pub(super) fn step_name(job: &Job, node: usize) -> String {
     let words = job.nodes[node].description[0].split(' ');
     let mut kind = words.take_while(|word| !["by", "on", "with"].contains(word));
     let mut sinks = job.sinks.iter().filter(|sink| job.feeding([sink.node])[node]).map(|sink| &sink.name);

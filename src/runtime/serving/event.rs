@@ -34,6 +34,11 @@ impl Events {
     /// One row, as the table would deliver it.
     pub(super) fn decode(&self, text: &[u8]) -> Result<RecordBatch> {
         let (rows, faults) = self.decoder.decode_one(&self.table.request.schema, text)?;
+        let has_nulls = rows.columns().iter().any(|column| column.null_count() > 0);
+        if let Some((field, given)) = has_nulls.then(|| self.decoder.misspelt(text)).flatten() {
+            let remedy = format!("If they are different fields, give `{field}` as null");
+            bail!(Refusal::Malformed(format!("the event has `{given}` but no `{field}`. {remedy}")));
+        }
         let chunk = Chunk { partition: 0, rows, faults, received_ms: None, records: Box::new(Requested) };
         let checked = check(&self.table, chunk, 0, None)?;
         if let Some((_, reject)) = checked.unreadable.first() {

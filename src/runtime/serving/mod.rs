@@ -12,7 +12,7 @@ mod score;
 mod watch;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -102,6 +102,8 @@ pub struct Service {
     watch: RwLock<Option<Watch>>,
     clock: Arc<dyn Clock>,
     scored_ms: AtomicI64,
+    /// Until it has been once, a score would lack rows that were there before the job began.
+    has_caught_up: AtomicBool,
 }
 
 impl Service {
@@ -132,6 +134,7 @@ impl Service {
             watch: RwLock::default(),
             clock: settings.clock.clone(),
             scored_ms: AtomicI64::new(i64::MIN),
+            has_caught_up: AtomicBool::new(false),
         }))
     }
 
@@ -153,6 +156,10 @@ impl Service {
         *self.watch.write() = Some(Watch::start(&self.plan, driver, resources)?);
         driver.executor.service = Some(self.clone());
         Ok(())
+    }
+
+    pub(super) fn note_caught_up(&self) {
+        self.has_caught_up.store(true, Relaxed);
     }
 
     /// The most rows that the next step should have.
@@ -192,6 +199,7 @@ impl Service {
         let refuse = |reason| Refusal::Impossible(format!("`{sink}` cannot be scored: {reason}"));
         let scoring = offer.scoring.as_ref().map_err(refuse)?;
         let (event, now_ms) = (scoring.events.decode(event)?, self.clock.now_ms());
+        ensure!(self.has_caught_up.load(Relaxed), Refusal::NotNow("the job is starting, or catching up".into()));
         self.scored_ms.store(now_ms, Relaxed);
         let attempt = || {
             let watch = self.watch.try_read_for(LONGEST_WAIT).ok_or(Refusal::Overtaken)?;

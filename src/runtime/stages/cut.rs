@@ -19,8 +19,11 @@ pub enum Feed {
     Stages(Vec<usize>),
 }
 
+/// Steps that need no exchange of rows between them.
 pub struct Stage {
+    /// What it does, in `explain`'s words.
     pub headline: String,
+    /// Where its rows come from.
     pub feed: Feed,
     /// Its step has no key, so all its rows are in partition 0.
     pub is_keyless: bool,

@@ -43,17 +43,21 @@ pub enum Share {
     Split(String),
     /// Some of a table's rows, or a keyed stage's blocks.
     Batches(Box<dyn RecordBatchReader + Send>),
+    /// The stage has no rows for it.
     Nothing,
 }
 
+/// One part of one stage.
 pub struct Task {
     /// The [`fingerprint`] of the job that was cut.
     pub fingerprint: u64,
+    /// Its place among those that [`cut`] gives.
     pub stage: usize,
     /// Among the stage's tasks.
     pub number: usize,
     /// Of every keyed stage.
     pub partitions: usize,
+    /// The results to keep.
     pub period: Period,
     /// A folder for state that does not fit in memory.
     pub scratch: PathBuf,

@@ -31,9 +31,11 @@ pub(super) enum Split {
 const KEPT: &str =
     "a replay in stages cannot read the contents that are kept beside the archive: give the table as an input";
 
+/// A table's files, divided among tasks.
 pub struct Splits {
     /// One for each task, and at least one. They name their files, so files that come later are not read.
     pub tasks: Vec<String>,
+    /// For the summary.
     pub notes: Vec<String>,
 }
 

@@ -36,6 +36,7 @@ pub use verdict::{SinkVerdict, Verdict};
 
 const STOPPED: &str = "stopped before the end, so nothing is verified";
 
+/// The options of [`verify`].
 pub struct VerifyOptions {
     /// The live job's, by path or URL.
     pub state: PathBuf,

@@ -6,22 +6,29 @@ use indicatif::HumanCount;
 
 use crate::runtime::Progress;
 
+/// Whether a replay gave what the live job did. It prints as `samestream verify` does.
 #[derive(Clone, Debug)]
 pub struct Verdict {
+    /// In the job's order.
     pub sinks: Vec<SinkVerdict>,
     /// Of the replay.
     pub progress: Progress,
 }
 
+/// The same for one sink.
 #[derive(Clone, Debug)]
 pub struct SinkVerdict {
+    /// The sink's.
     pub name: String,
+    /// The two sides have the same rows, bit for bit.
     pub is_identical: bool,
     /// For a result that updates, these count the rows of its table.
     pub live_rows: u64,
+    /// Counted in the same way.
     pub replayed_rows: u64,
     /// The first few, by time.
     pub differences: Vec<String>,
+    /// The likely reasons for a difference.
     pub causes: Vec<String>,
 }
 
@@ -34,6 +41,7 @@ impl SinkVerdict {
 }
 
 impl Verdict {
+    /// Whether every sink is.
     pub fn is_identical(&self) -> bool {
         self.sinks.iter().all(|sink| sink.is_identical)
     }

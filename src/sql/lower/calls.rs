@@ -77,7 +77,9 @@ impl Written {
         for value in &self.arguments {
             let is_opaque = counts_values && value.get_type(schema)?.is_nested();
             let value = if is_opaque { comparable(value.clone(), schema)? } else { value.clone() };
-            arguments.push(outputs.add(&self.label, input.bind(&value, schema)?));
+            // A computed argument goes by its call, which is what an error in it should name.
+            let name = value.try_as_col().map_or_else(|| self.label.clone(), ToString::to_string);
+            arguments.push(outputs.add(&name, input.bind(&value, schema)?));
         }
         Ok(Call { function: self.function, distinct: self.distinct, arguments, label: self.label.clone() })
     }

@@ -76,4 +76,31 @@ fn it_keeps_why_a_job_failed_and_that_it_finished() {
     let folder = job("", "", "SELECT id FROM events", [json!({"id": 1})]);
     folder.succeeds("run job.sql");
     assert!(status(&folder).contains("every result is out") && status(&folder).contains("(print): 1 row"));
+
+    folder.succeeds("run job.sql").says("nothing to do");
+    let later = status(&folder);
+    assert!(later.contains("As of an earlier run") && later.contains("(print): 1 row"), "{later}");
+}
+
+#[test]
+fn a_finished_job_refuses_more_standard_input_and_keeps_its_figures() {
+    let folder =
+        Folder::with_job("CREATE TABLE t (id INT) WITH ('connector' = 'stdin', 'format' = 'json'); SELECT id FROM t");
+    folder.succeeds("run job.sql");
+    folder.fails(1, "run job.sql").says("would be lost");
+    let refused = status(&folder);
+    assert!(refused.contains("the job failed") && refused.contains("table t (stdin): 0 rows"), "{refused}");
+}
+
+#[test]
+fn a_field_that_no_live_row_has_is_named_while_the_job_runs() {
+    let folder = Folder::with_job(
+        "CREATE TABLE events (card_id INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts)
+         WITH ('connector' = 'stdin', 'format' = 'json', 'timestamp-unit' = 's');
+         SELECT COUNT(*) OVER (PARTITION BY card_id ORDER BY ts) AS n FROM events",
+    );
+    let mut process = folder.start("run job.sql");
+    process.feed(&"{\"cardId\": 1, \"ts\": 1}\n".repeat(1000));
+    process.runs_until_it_says("did you mean `cardId`");
+    runs_until_status_says(&mut process, &folder, "no row had the field `card_id`");
 }

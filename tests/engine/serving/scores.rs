@@ -64,6 +64,8 @@ fn an_event_that_would_get_no_row_is_told_why() {
     assert_refused(client.post("/v1/score/spend", &payment(2, "a", 2.0, 54)), 409, "before the watermark");
     assert_refused(client.post("/v1/score/spend", &json!({ "id": 2 })), 400, "no event time");
     assert_refused(client.post("/v1/score/spend", &json!({ "amount": "much" })), 400, "`amount`");
+    let misspelt = json!({ "id": 2, "card": "a", "amont": 2, "ts": "2025-01-01T00:01:01" });
+    assert_refused(client.post("/v1/score/spend", &misspelt), 400, "has `amont` but no `amount`");
     assert_refused(client.post("/v1/score/spend", &json!([])), 400, "an object");
     assert_eq!(client.post("/v1/score/ratio", &payment(2, "a", 1.0, 61)).1["row"], json!(null));
     assert_refused(client.post("/v1/score/ratio", &payment(2, "a", 2.0, 61)), 422, "set the event aside");
@@ -97,4 +99,16 @@ fn every_answer_is_logged_once_across_runs() {
     let logged = folder.rows("log/spend").into_iter().filter(|row| row[0] != Cell::Int(0)).collect_vec();
     assert_eq!(logged.iter().map(|row| row[..2].to_vec()).collect_vec(), given);
     assert!(logged.iter().all(|row| row[2] > row[3] && row[3] == Cell::Int(1_735_689_655_000)), "{:?}", logged[0]);
+}
+
+#[test]
+fn no_score_is_given_from_a_part_of_the_backlog() {
+    let folder = job(&[("spend", SPEND)]);
+    (0..40).for_each(|file| pay(&folder, &(0..500).map(|_| payment(file, "a", 1.0, 0)).collect_vec()));
+    let (mut process, client) = Client::start(&folder, "");
+    process.runs_until("it scores", || {
+        let (status, body) = client.post("/v1/score/spend", &payment(40, "a", 1.0, 1));
+        assert!(status == 503 || body["row"]["spend"] == 20_001.0, "{body}");
+        status == 200
+    });
 }

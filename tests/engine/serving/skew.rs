@@ -82,7 +82,7 @@ fn script(dice: &mut StdRng) -> Vec<Action> {
 fn score(client: &Client, event: &Value) -> Option<Value> {
     let (status, body) = client.post("/v1/score/result", event);
     let says = |words| body.to_string().contains(words);
-    let is_early = says("reference table") || says("still computing");
+    let is_early = says("catching up") || says("reference table") || says("still computing");
     assert!(status == 200 || is_early || says("set the event aside"), "{event}: {body}");
     (!is_early).then(|| body["row"].clone())
 }

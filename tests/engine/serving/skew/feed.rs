@@ -104,7 +104,12 @@ impl Source for Reader {
     fn status(&self) -> Status {
         let topic = &self.feed.0.lock()[self.table];
         let partitions = vec![Partition { name: "partition 0".into(), backlog: Backlog::Some, lag: None }];
-        Status { partitions, ended: topic.has_ended && self.next == topic.records.len(), ..Status::default() }
+        Status {
+            partitions,
+            caught_up: true,
+            ended: topic.has_ended && self.next == topic.records.len(),
+            ..Status::default()
+        }
     }
 
     fn position(&self) -> Result<Value> {
