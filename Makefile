@@ -2,6 +2,7 @@
 # make example     run one of examples/, as in NAME=card_fraud; live too with KAFKA=ADDRESS
 # make build       the release binary
 # make wheel       the Python package, in target/wheels; then installs it apart, and runs its example
+# make dist        the wheel, and an archive of the binary in target/dist, tried likewise; PROFILE=dist optimises more
 # make lint        formatting, Clippy, Ruff and mypy
 # make test        lints and every test, some on a real Kafka broker
 # make soak        the simulation of faults, on many more seeds
@@ -28,7 +29,7 @@ EXAMPLE_PORT := 19492
 WORKLOADS :=
 SEEDS := 0..10000
 SEED := 1000
-WHEEL_PROFILE := release
+PROFILE := release
 # Only the command line sets these: a broker named in the environment may be one in production.
 NAME := card_fraud
 KAFKA :=
@@ -42,8 +43,8 @@ export ROCKSDB_LIB_DIR := $(CACHE)/rocksdb-11.8.1/lib
 WITH_ROCKSDB = env $(shell test -e "$(ROCKSDB_LIB_DIR)/librocksdb.a" && echo ROCKSDB_STATIC=1)
 CARGO = $(WITH_ROCKSDB) cargo
 
-.PHONY: demo example build lint test soak fuzz nexmark bench bench-live bench-serve setup-build setup-lint setup-python setup-java setup-kafka setup-s3 setup-redis setup-chromium setup-promtool setup-flink
-.PHONY: wheel module release-module test-spark bench-python bench-spark
+.PHONY: demo example build lint test soak fuzz nexmark bench bench-live bench-serve setup-build setup-lint setup-python setup-java setup-kafka setup-s3 setup-redis setup-chromium setup-promtool setup-deploy setup-flink
+.PHONY: wheel archive dist module release-module test-spark bench-python bench-spark
 .NOTPARALLEL:
 .DEFAULT_GOAL := build
 
@@ -58,8 +59,15 @@ build: setup-build
 
 wheel: setup-build setup-python
 	rm -rf "$(TARGET)/wheels"
-	PATH="$(VENV):$$PATH" $(WITH_ROCKSDB) maturin build -m python/Cargo.toml --locked --profile $(WHEEL_PROFILE) --out "$(TARGET)/wheels"
-	scripts/try-wheel "$(TARGET)"/wheels/*.whl
+	PATH="$(VENV):$$PATH" $(WITH_ROCKSDB) maturin build -m python/Cargo.toml --locked --profile $(PROFILE) --out "$(TARGET)/wheels"
+	scripts/try-package "$(TARGET)"/wheels/*.whl
+
+archive: setup-build setup-python
+	$(CARGO) build --profile $(PROFILE) --locked
+	archive=$$(PATH="$(VENV):$$PATH" scripts/archive "$(TARGET)/$(PROFILE)/samestream" "$(TARGET)/dist") && \
+	scripts/try-package "$$archive"
+
+dist: archive wheel
 
 module: setup-build setup-python
 	$(CARGO) build --workspace --locked
@@ -77,7 +85,7 @@ lint: setup-build setup-lint setup-python
 	"$(VENV)/mypy"
 
 # `cargo test` also builds the programs that the later lines run.
-test: lint module setup-kafka setup-s3 setup-redis setup-chromium setup-promtool
+test: lint module setup-kafka setup-s3 setup-redis setup-chromium setup-promtool setup-deploy
 	$(CARGO) test --workspace --locked
 	"$(VENV)/python" tests/cases/check.py --bin "$(DEV)"
 	"$(VENV)/python" tests/fuzz/fuzz.py --bin "$(DEV)"
@@ -124,5 +132,5 @@ bench-live: build setup-kafka setup-flink
 bench-serve: build setup-python setup-kafka
 	"$(VENV)/python" bench/serving.py --bin "$(RELEASE)"
 
-setup-build setup-lint setup-python setup-java setup-kafka setup-s3 setup-redis setup-chromium setup-promtool setup-flink:
+setup-build setup-lint setup-python setup-java setup-kafka setup-s3 setup-redis setup-chromium setup-promtool setup-deploy setup-flink:
 	@scripts/setup $(@:setup-%=%)

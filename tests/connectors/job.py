@@ -70,7 +70,7 @@ class Job:
             text=True,
             timeout=PATIENCE_SECONDS,
         )
-        self.log = done.stderr
+        self.output, self.log = done.stdout, done.stderr
         assert done.returncode == status, done.stderr
         return self
 
@@ -98,7 +98,7 @@ class Job:
 
     @property
     def address(self):
-        return re.search(r"listening on (http://\S+)", self.log_so_far())[1]
+        return re.search(r"listening on (http://[\d.:]+)", self.log_so_far())[1]
 
     def get(self, path):
         return self.request("GET", path)
