@@ -60,7 +60,7 @@ class Job:
         return self
 
     def command(self, *arguments, status=0):
-        pipes = self.pipes if arguments[0] == "run" else {"stdout": subprocess.DEVNULL}
+        pipes = self.pipes if arguments[0] == "run" else {"stdout": subprocess.PIPE}
         done = subprocess.run(
             [self.binary, *arguments],
             cwd=self.folder,

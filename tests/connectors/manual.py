@@ -8,6 +8,7 @@ ROOT = Path(__file__).parents[2]
 PATTERNS = ["*.md", "docs/**/*.md", "examples/*.md", "examples/*/*.md"]
 PAGES = sorted(page for pattern in PATTERNS for page in ROOT.glob(pattern))
 TUTORIAL = ROOT / "docs/tutorial.md"
+TARGETS = re.findall(r"^([\w-]+):(?!=)", (ROOT / "Makefile").read_text(), re.MULTILINE)
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
