@@ -46,7 +46,7 @@ def test_a_job_of_many_parts(running):
     )
     scaled = samestream.Function("scaled", [pa.float64()], pa.float64(), lambda spend: pc.multiply(spend, 0.1))
     arguments = {"functions": [scaled], "variables": {"UNLUCKY": 7}, "partitions": 2}
-    with pytest.warns(samestream.RejectedRowsWarning, match="2 rows were"):
+    with pytest.warns(samestream.RejectedRowsWarning, match="2 rows were set aside in `rejected`, such as"):
         # Spark reads a URL itself.
         got = samestream.spark.replay(
             running.spark, "job.sql", {"Payments": Path.cwd().as_uri() + "/*.parquet"}, **arguments

@@ -100,7 +100,8 @@ def replay(
     summary = layout.compute()
     frames = {name: layout.rows(place, schema) for place, (name, schema) in enumerate(schemas)}
     rejected = layout.rows(_native.REJECTED, spark_compatible("rejected", _native.rejected_schema()))
-    warn_of_rejected(summary, "`rejected`", calls_deep=1)
+    example = rejected.first() if summary.set_aside else None
+    warn_of_rejected(summary, "`rejected`", example.reason if example else None, calls_deep=1)
     return Results(frames, rejected, summary, [blocks for _, blocks in layout.kept])
 
 
