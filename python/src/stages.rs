@@ -56,13 +56,13 @@ fn split(
     py: Python,
     job: &Job,
     table: &str,
-    path: Option<PathBuf>,
+    given: Vec<(String, PathBuf)>,
     period: Period,
     tasks: usize,
 ) -> PyResult<(Vec<String>, Vec<String>)> {
     let job = job.plan()?;
     let Splits { tasks, notes } =
-        py.detach(|| stages::split(job, table, path, &period.into(), tasks)).map_err(raised)?;
+        py.detach(|| stages::split(job, table, &given, &period.into(), tasks)).map_err(raised)?;
     Ok((tasks, notes))
 }
 

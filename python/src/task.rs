@@ -120,8 +120,10 @@ impl Task {
     fn outcome(&self, py: Python) -> PyResult<Outcome> {
         let thread = self.thread.lock().take().ok_or_else(|| JobError::new_err("the job has ended"))?;
         let outcome = py.detach(|| thread.join());
-        // The interpreter may now sit idle for hours.
-        cli::allocator::give_back();
+        // A notebook may now sit idle for hours, while a worker's next task needs the memory at once.
+        if !matches!(outcome, Ok(Ok(Outcome::Nothing(())))) {
+            cli::allocator::give_back();
+        }
         outcome.map_err(|_| JobError::new_err("the engine failed: see standard error"))?.map_err(raised)
     }
 }

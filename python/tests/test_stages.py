@@ -31,7 +31,7 @@ def in_stages(job, frames, partitions, dice):
             rows = frames[stage.table]
             shares = [rows.take(list(range(first, len(rows), 2))).to_reader(1000) for first in range(min(2, len(rows)))]
         elif stage.table:
-            shares, _ = _native.split(planned, stage.table, None, ALWAYS, partitions)
+            shares, _ = _native.split(planned, stage.table, [(table, "") for table in frames], ALWAYS, partitions)
         elif stage.reads:
             blocks = addressed_to(number)
             blocks = blocks.take(pa.array(dice.sample(range(len(blocks)), len(blocks)), pa.int64())).sort_by("order")
@@ -119,6 +119,20 @@ def test_an_archive_repeats_what_the_live_job_decided():
         samestream.run(job, "state", until="caught-up")
     assert samestream.replay(job).summary.tables["payments"] == samestream.TableCounts(8, 4, 0, 1, 0)
     check(job, {}, 3, Random(1))
+
+
+@pytest.mark.parametrize("refresh", ["", ", 'refresh-interval' = '1 min'"])
+def test_a_reference_table_is_read_as_the_live_job_had_it(refresh):
+    job = f"""{PAYMENTS} WITH ('connector' = 'filesystem', 'path' = 'in.json', 'archive' = 'archive');
+    CREATE TABLE owners (card STRING, owner STRING) WITH ('connector' = 'filesystem', 'path' = 'owners.csv'{refresh});
+    CREATE TABLE named WITH ('connector' = 'blackhole') AS SELECT id, owner FROM payments JOIN owners USING (card)"""
+    Path("in.json").write_text('{"id": 1, "card": "a", "ts": "2025-01-01 00:00:00"}\n')
+    Path("owners.csv").write_text("card,owner\na,Ana\n")
+    samestream.run(job, "state")
+    Path("owners.csv").write_text("card,owner\na,Bo\n")
+    assert samestream.replay(job).to_arrow()["owner"].to_pylist() == ["Ana"]
+    check(job, {}, 2, Random(1))
+    check(job, {"payments": pa.table({"id": [2], "card": ["a"], "ts": ["2025-01-02 00:00:00"]})}, 2, Random(1))
 
 
 def test_included_files_are_put_in_place():

@@ -110,7 +110,8 @@ class _Layout:
         self, spark: SparkSession, job: _native.Job, assignment: Assignment, inputs: Mapping[str, DataFrame | PathLike]
     ):
         self._spark, self._job, self._notes = spark, job, list[str]()
-        given = {_native.table_name(job, table): source for table, source in inputs.items()}
+        given = {_native.table_name(job, table): _resolve(spark, table, source) for table, source in inputs.items()}
+        self._paths = [(table, "" if isinstance(source, DataFrame) else source) for table, source in given.items()]
         if len(given) < len(inputs):
             raise UsageError("two inputs name the same table")
         stages, outputs = _native.cut(job), list[DataFrame]()
@@ -128,15 +129,11 @@ class _Layout:
         """The stages whose blocks are needed more than once. All results and reports end in these."""
 
     def _read(self, assignment: Assignment, table: str, given: DataFrame | PathLike | None) -> DataFrame:
-        if isinstance(given, str) and (url := re.match(r"(\w+):/", given)) and url[1] not in OWN_SCHEMES:
-            given = _read_parquet(self._spark, given)
         if isinstance(given, DataFrame):
             names = [given.columns[place] for place in _native.columns(self._job, table, given.columns)]
             needed = [col("`{}`".format(name.replace("`", "``"))) for name in names]
             return given.select(needed or [lit(0)]).mapInArrow(assignment.on_batches, BLOCKS)
-        if not isinstance(given, str | os.PathLike | None):
-            raise UsageError(f"the input of `{table}` is a {type(given).__name__}: give a Spark DataFrame or a path")
-        splits, notes = _native.split(self._job, table, given, assignment.period, assignment.partitions)
+        splits, notes = _native.split(self._job, table, self._paths, assignment.period, assignment.partitions)
         self._notes += notes
         return self._hand_out(assignment, [*splits])
 
@@ -165,6 +162,15 @@ class _Layout:
         holders = [blocks for stage, blocks in self.kept if channel == _native.REJECTED or channel in stage.results]
         data = _union(_data(blocks, channel) for blocks in holders)
         return data.mapInArrow(partial(unpack, schema), from_arrow_schema(schema, prefer_timestamp_ntz=True))
+
+
+def _resolve(spark: SparkSession, table: str, given: DataFrame | PathLike) -> DataFrame | PathLike:
+    """A DataFrame for all that Spark reads."""
+    if not isinstance(given, DataFrame | str | os.PathLike):
+        raise UsageError(f"the input of `{table}` is a {type(given).__name__}: give a Spark DataFrame or a path")
+    if isinstance(given, str) and (url := re.match(r"(\w+):/", given)) and url[1] not in OWN_SCHEMES:
+        return _read_parquet(spark, given)
+    return given
 
 
 def _read_parquet(spark: SparkSession, url: str) -> DataFrame:

@@ -33,8 +33,12 @@ pub struct Shelf {
 impl Shelf {
     /// `parent` is a state or an archive.
     pub fn beside(parent: &Location, plan: &SourcePlan) -> Result<Self> {
-        let folder = parent.join(FOLDER)?.join(&plan.name.to_lowercase())?;
-        Ok(Self { name: folder.to_string(), folder })
+        Ok(Self::at(parent.join(FOLDER)?.join(&plan.name.to_lowercase())?))
+    }
+
+    /// In the folder that another's `name` gives.
+    pub fn at(folder: Location) -> Self {
+        Self { name: folder.to_string(), folder }
     }
 
     /// Returns the version's id.

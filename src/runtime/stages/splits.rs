@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use samestream_connectors::files::FileSet;
 use samestream_connectors::source::{Opening, Signals};
-use samestream_connectors::storage::is_url;
+use samestream_connectors::storage::{Location, is_url};
 use serde::{Deserialize, Serialize};
 
 use super::source_named;
@@ -15,7 +15,8 @@ use crate::graph::{Job, SourcePlan};
 use crate::runtime::archive::{self, Selected};
 use crate::runtime::inputs::{Input, Place, Scope};
 use crate::runtime::intake::Intake;
-use crate::runtime::{Period, Settings, UsageError, execute, reference};
+use crate::runtime::reference::{self, Shelf, Version};
+use crate::runtime::{Period, Settings, execute};
 
 /// A failed task repeats this much work at most, unless one file is larger.
 const MOST_SPLIT_BYTES: u64 = 256 << 20;
@@ -23,13 +24,21 @@ const MOST_SPLIT_BYTES: u64 = 256 << 20;
 /// One task's share of a table.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Split {
-    Files { names: Vec<String>, files_before: usize },
-    Archive { names: Vec<String>, has_job_times: bool },
+    Files {
+        names: Vec<String>,
+        files_before: usize,
+    },
+    Archive {
+        names: Vec<String>,
+        has_job_times: bool,
+    },
+    /// A reference table, as it is kept beside an archive.
+    Kept {
+        shelf: String,
+        versions: Vec<Version>,
+    },
     Generated,
 }
-
-const KEPT: &str =
-    "a replay in stages cannot read the contents that are kept beside the archive: give the table as an input";
 
 /// A table's files, divided among tasks.
 pub struct Splits {
@@ -39,17 +48,19 @@ pub struct Splits {
     pub notes: Vec<String>,
 }
 
-/// Lists and checks a table's files: those at `path`, or else its archive or its own. It aims at `tasks` or more.
-pub fn split(job: &Job, table: &str, path: Option<PathBuf>, period: &Period, tasks: usize) -> Result<Splits> {
+/// Lists and checks the files that a replay would read for a table, and aims at `tasks` or more. `given` has all of the
+/// replay's inputs, with an empty path for those that the scheduler reads.
+pub fn split(job: &Job, table: &str, given: &[(String, PathBuf)], period: &Period, tasks: usize) -> Result<Splits> {
     let source = source_named(job, table)?;
     let (plan, scope) = (&job.sources[source], period.plan(job)?.0.swap_remove(source));
-    let given = path.map(|path| (table.to_owned(), path)).into_iter().collect_vec();
     let list = || {
-        // Its own files could silently differ from what the live job joined.
-        ensure!(!matches!(reference::place(job, plan, &given), Ok(Place::Kept(..))), UsageError(KEPT.into()));
-        let (splits, notes) = match Place::of(plan, &given)?.list(plan)? {
+        let place = reference::place(job, plan, given)?;
+        let (splits, notes) = match place.list(plan)? {
+            _ if let Place::Kept(shelf, versions) = place => {
+                (vec![Split::Kept { shelf: for_workers(&shelf.name)?, versions }], Vec::new())
+            }
             Input::Generated => (vec![Split::Generated], Vec::new()),
-            Input::Versions(..) => bail!(UsageError(KEPT.into())),
+            Input::Versions(..) => bail!("only a shelf has versions"),
             Input::Archive(all) => {
                 let Selected { files, has_job_times, notes } =
                     archive::select(&all, plan, scope.include_late, &scope.times)?;
@@ -81,11 +92,14 @@ fn runs(files: Vec<(&str, u64)>, tasks: usize) -> Result<Vec<(usize, Vec<String>
             filled = 0;
         }
         filled += bytes;
-        // A task has another working folder.
-        let name = if is_url(name) { name.into() } else { std::path::absolute(name)?.to_string_lossy().into_owned() };
-        runs.last_mut().expect("there is always one").1.push(name);
+        runs.last_mut().expect("there is always one").1.push(for_workers(name)?);
     }
     Ok(runs)
+}
+
+/// A task has another working folder.
+fn for_workers(path: &str) -> Result<String> {
+    Ok(if is_url(path) { path.into() } else { std::path::absolute(path)?.to_string_lossy().into_owned() })
 }
 
 impl Split {
@@ -96,6 +110,10 @@ impl Split {
         let request = scope.request(plan);
         let source = match self {
             Self::Generated => return Input::Generated.open(plan, scope, opening),
+            Self::Kept { shelf, versions } => {
+                let shelf = Shelf::at(Location::parse(shelf, &plan.request.options.variables)?);
+                return reference::input(plan, &shelf, versions)?.open(plan, scope, opening);
+            }
             Self::Files { names, files_before } => find(names)?.open_part(*files_before, &request, opening)?,
             &Self::Archive { ref names, has_job_times } => {
                 let selected = Selected { files: find(names)?.into_parquet()?, has_job_times, notes: Vec::new() };
