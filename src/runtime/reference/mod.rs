@@ -56,7 +56,8 @@ pub fn place(job: &Job, plan: &SourcePlan, given: &Given) -> Result<Place> {
     let own = Place::of(plan, given)?;
     for other in archived_with(job, plan).into_iter().filter(|_| matches!(own, Place::Own(_))) {
         let (Place::Archive(path) | Place::Given(path)) = Place::of(other, given)? else { continue };
-        let archive = (!path.contains(['*', '?', '['])).then(|| job.location(&path)).transpose()?;
+        // Rows that are given in memory have an empty path.
+        let archive = (!path.is_empty() && !path.contains(['*', '?', '['])).then(|| job.location(&path)).transpose()?;
         let Some(archive) = archive.filter(|archive| archive.local().is_none_or(Path::is_dir)) else { continue };
         let shelf = Shelf::beside(&archive, plan)?;
         let versions = shelf.timeline()?;
