@@ -9,7 +9,7 @@
 # make fuzz        thousands of random queries, beside DuckDB; SEED=N picks others
 # make test-spark  the cluster tests with a worker killed in every workload, and many random jobs in stages
 # make nexmark     Nexmark on a million events, beside DuckDB and from Kafka
-# make bench       replay, beside DuckDB and Polars
+# make bench       replay beside DuckDB and Polars, and how its cost scales
 # make bench-python  replay of frames in memory, beside Polars
 # make bench-spark   replay on a cluster of two workers, beside Spark SQL
 # make bench-live  throughput beside Flink, recovery from crashes, and latency
@@ -27,6 +27,8 @@ FLINK_VENV := $(CACHE)/venv-flink/bin
 LINK_MODULE = ln -sf "$(abspath $(TARGET))/$(1)/lib_native.so" python/samestream/_native.abi3.so
 EXAMPLE_PORT := 19492
 WORKLOADS :=
+SUITES := main shapes operators
+ROWS := 10000000
 SEEDS := 0..10000
 SEED := 1000
 PROFILE := release
@@ -102,7 +104,7 @@ test-spark: module setup-java
 	"$(VENV)/pytest" -q python/tests/test_stages.py python/tests/test_spark.py --thorough
 
 soak: setup-build
-	SEEDS=$(SEEDS) $(CARGO) test --workspace --locked --test engine simulation::after_any
+	SEEDS=$(SEEDS) $(CARGO) test --release --workspace --locked --test engine simulation::after_any
 
 fuzz: build setup-python
 	"$(VENV)/python" tests/fuzz/fuzz.py --bin "$(RELEASE)" --seed $(SEED) --jobs 2000
@@ -113,8 +115,11 @@ nexmark: build setup-python setup-kafka
 	address=$$(scripts/kafka start $(EXAMPLE_PORT)) && \
 	PYTHONPATH=bench "$(VENV)/python" -m nexmark --bin "$(RELEASE)" --events 1000000 --kafka "$$address"
 
-bench: build setup-python
-	"$(VENV)/python" bench/replay.py $(WORKLOADS) --bin "$(RELEASE)"
+bench: build setup-python setup-kafka
+	status=0; for suite in $(SUITES); do \
+		"$(VENV)/python" bench/replay.py $$suite $(WORKLOADS) --bin "$(RELEASE)" --rows $(ROWS) || status=1; \
+	done; \
+	$(if $(WORKLOADS),,"$(VENV)/python" bench/scaling.py --bin "$(RELEASE)" --rows $(ROWS) &&) exit $$status
 
 bench-python: release-module
 	PYTHONPATH=python "$(VENV)/python" bench/frames.py $(WORKLOADS)

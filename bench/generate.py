@@ -15,6 +15,7 @@ START_MS = 1_746_057_600_000  # 2025-05-01 00:00:00 UTC
 SPAN_MS = 14 * 86_400_000
 JITTER_MS = 5_000
 PARTITIONS = 2
+TIME_TEXT = pl.col(pl.Datetime).dt.strftime("%Y-%m-%d %H:%M:%S%.3f")
 COUNTRIES = np.array(["US", "GB", "DE", "FR", "BR", "IN", "JP", "CN", "MX", "NG"])
 
 Rng = np.random.Generator
@@ -139,6 +140,5 @@ def generate(table: str, rows: int, seed: int, root: Path) -> None:
         part = events.filter(partition_of == partition)
         name = f"part-{partition}"
         part.write_parquet(root / "parquet" / table / f"{name}.parquet", compression="snappy")
-        as_text = pl.col(pl.Datetime).dt.strftime("%Y-%m-%d %H:%M:%S%.3f")
-        part.with_columns(as_text).write_ndjson(root / "json" / table / f"{name}.jsonl")
+        part.with_columns(TIME_TEXT).write_ndjson(root / "json" / table / f"{name}.jsonl")
     finished.touch()

@@ -1,6 +1,8 @@
 """Runs one workload on one peer, files in and Parquet out.
 
-    python peer.py duckdb|polars|spark|flink|flink-heap WORKLOAD DATA FORMAT OUT
+    python peer.py duckdb|polars|spark|flink|flink-heap WORKLOAD DATA INPUT OUT
+
+INPUT is a format, or a shape. The exit status is 77 if the peer cannot express the workload.
 
 Each peer imports its own library only, so that no other's start-up is timed.
 """
@@ -13,8 +15,9 @@ from functools import partial
 from pathlib import Path
 
 import flink
-from workloads import Workload
+from workloads import SHAPES, Workload
 
+CANNOT = 77
 CORES = len(os.sched_getaffinity(0))
 ROW_TYPE = re.compile(r"ROW<(.*?)>")
 
@@ -31,11 +34,11 @@ def run_duckdb(job: Workload, data: Path, kind: str, out: Path) -> None:
     )
     for table, columns in job.tables.items():
         typed = {name: ROW_TYPE.sub(r"STRUCT(\1)", sql).replace("(3)", "") for name, sql in columns.items()}
-        scan = (
-            f"read_parquet('{data / table}/*')"
-            if kind == "parquet"
-            else f"read_json('{data / table}/*', format='newline_delimited', columns={typed})"
-        )
+        scan = {
+            "parquet": f"read_parquet('{data / table}/*')",
+            "json": f"read_json('{data / table}/*', format='newline_delimited', columns={typed})",
+            "csv": f"read_csv('{data / table}/*', header=true, auto_detect=false, columns={typed})",
+        }[kind]
         db.execute(f"CREATE VIEW {table} AS FROM {scan}")
     db.execute(f"COPY ({job.query('duckdb')}) TO '{out}/part.parquet' (COMPRESSION snappy)")
 
@@ -43,7 +46,10 @@ def run_duckdb(job: Workload, data: Path, kind: str, out: Path) -> None:
 def run_polars(job: Workload, data: Path, kind: str, out: Path) -> None:
     import polars as pl
 
+    from polars_operators import OPERATORS
     from polars_queries import QUERIES
+
+    query = (QUERIES | OPERATORS).get(job.name) or sys.exit(CANNOT)
 
     def scan(table: str, columns: dict[str, str]) -> pl.LazyFrame:
         if kind == "parquet":
@@ -54,10 +60,12 @@ def run_polars(job: Workload, data: Path, kind: str, out: Path) -> None:
         schema = {name: types.get(sql, location) for name, sql in columns.items()}
         times = [name for name, sql in columns.items() if sql == "TIMESTAMP(3)"]
         parsed = pl.col(times).str.to_datetime("%Y-%m-%d %H:%M:%S%.3f", time_unit="ms", cache=False)
-        return pl.scan_ndjson(data / table / "*", schema=schema).with_columns(parsed)
+        files = data / table / "*"
+        text = pl.scan_csv(files, schema=pl.Schema(schema)) if kind == "csv" else pl.scan_ndjson(files, schema=schema)
+        return text.with_columns(parsed)
 
     tables = {table: scan(table, columns) for table, columns in job.tables.items()}
-    QUERIES[job.name](tables).sink_parquet(out / "part.parquet", compression="snappy", maintain_order=False)
+    query(tables).sink_parquet(out / "part.parquet", compression="snappy", maintain_order=False)
 
 
 def run_spark(job: Workload, data: Path, kind: str, out: Path) -> None:
@@ -94,6 +102,8 @@ PEERS: dict[str, Callable[[Workload, Path, str, Path], None]] = {
 PEERS |= {engine: partial(run_flink, engine) for engine in flink.BACKENDS}
 
 if __name__ == "__main__":
-    peer, workload, data_root, file_format, out_dir = sys.argv[1:]
+    peer, workload, data_root, shape, out_dir = sys.argv[1:]
     Path(out_dir).mkdir(parents=True, exist_ok=True)
-    PEERS[peer](Workload(workload), Path(data_root).resolve() / file_format, file_format, Path(out_dir).resolve())
+    PEERS[peer](
+        Workload(workload), Path(data_root).resolve() / shape, SHAPES.get(shape, shape), Path(out_dir).resolve()
+    )

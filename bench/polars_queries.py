@@ -5,7 +5,10 @@ from collections.abc import Callable
 import polars as pl
 from polars import col
 
+from workloads import WIDE_CALLS, WIDE_MINUTES
+
 Tables = dict[str, pl.LazyFrame]
+Query = Callable[[Tables], pl.LazyFrame]
 
 
 def risk(tables: Tables) -> pl.LazyFrame:
@@ -117,6 +120,17 @@ def totals(tables: Tables) -> pl.LazyFrame:
     )
 
 
-QUERIES: dict[str, Callable[[Tables], pl.LazyFrame]] = {
-    query.__name__: query for query in (risk, ads, sessions, drivers, attribution, totals)
+def wide(tables: Tables) -> pl.LazyFrame:
+    def feature(function: str, column: str, minutes: int) -> pl.Expr:
+        values = col(column).is_not_null().cast(pl.Int32) if function == "COUNT" else col(column)
+        rolling = getattr(values, f"rolling_{ {'COUNT': 'sum', 'AVG': 'mean'}.get(function, function.lower()) }_by")
+        rolled: pl.Expr = rolling("ts", f"{minutes}m", closed="both")
+        return rolled.over("card_id").alias(f"{function.lower()}_{column}_{minutes}")
+
+    events = tables["payments"].select("payment_id", "card_id", "ts", "amount", "merchant_id").sort("card_id", "ts")
+    return events.select("payment_id", *(feature(*call, minutes) for minutes in WIDE_MINUTES for call in WIDE_CALLS))
+
+
+QUERIES: dict[str, Query] = {
+    query.__name__: query for query in (risk, ads, sessions, drivers, attribution, totals, wide)
 }

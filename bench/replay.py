@@ -1,12 +1,19 @@
-"""Times `samestream replay` beside its peers on the same files and checks every result."""
+"""Times `samestream replay` beside its peers on the same files and checks every result.
+
+main       the workloads, from Parquet and from JSON
+shapes     the windowed ones on untidy inputs, and a hundred features at once
+operators  every other operator and aggregate
+"""
 
 import argparse
+import math
 import os
 import shutil
-import statistics
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -15,13 +22,15 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from workloads import DATA_CACHE, ROW_KEYS, Workload, kafka_topic, parquet_folder
+from peer import CANNOT
+from workloads import DATA_CACHE, OPERATORS, ROW_KEYS, SHAPES, WINDOWED, Workload, kafka_topic, parquet_folder
 
 if TYPE_CHECKING:
     from polars import DataFrame
 
 HERE = Path(__file__).parent
-TARGETS = {name: 2.0 for name in ROW_KEYS} | {"totals": 1.0}
+# DuckDB and Polars are stopped once they have taken this many times as long as samestream.
+PATIENCE = 10
 DETACHED_JVM = {"spark", "flink", "flink-heap"}  # their CPU time and memory are not reported to us
 
 Result = TypeVar("Result")
@@ -34,16 +43,30 @@ class Cost:
     peak_mib: float
 
 
-def timed(command: list[str]) -> Cost:
+def attempt(command: list[str], limit_s: float | None = None) -> Cost | None:
+    """A command that is stopped at the limit takes an infinite time. One that cannot do the work has no cost."""
     with tempfile.TemporaryFile() as log:
         started = time.perf_counter()
         process = subprocess.Popen(command, stdout=log, stderr=log)
+        timer = threading.Timer(limit_s or threading.TIMEOUT_MAX, os.kill, [process.pid, signal.SIGKILL])
+        timer.daemon = True
+        timer.start()
         _, status, usage = os.wait4(process.pid, 0)
         wall = time.perf_counter() - started
-        if status:
+        timer.cancel()
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode == CANNOT:
+            return None
+        if limit_s and wall >= limit_s:
+            wall = math.inf
+        elif status:
             log.seek(0)
             sys.exit(f"{log.read().decode(errors='replace')[-3000:]}\nfailed: {' '.join(command)}")
     return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def timed(command: list[str]) -> Cost:
+    return attempt(command) or sys.exit(f"failed: {' '.join(command)}")
 
 
 def in_child(function: Callable[..., Result], *arguments: object) -> Result:
@@ -52,18 +75,23 @@ def in_child(function: Callable[..., Result], *arguments: object) -> Result:
         return pool.submit(function, *arguments).result()
 
 
-def prepare(tables: list[str], rows: int, seed: int, data: Path) -> None:
+def prepare(tables: list[str], rows: int, seed: int, data: Path, shape: str = "parquet") -> None:
     from generate import generate
+    from shapes import reshape
 
     for table in tables:
         generate(table, rows, seed, data)
+        reshape(table, shape, data)
 
 
-def difference(expected: Path, actual: Path, keys: list[str]) -> str | None:
+def difference(expected: Path, actual: Path, keys: list[str] | None = None, approximate: bool = False) -> str | None:
+    """By default, rows are matched by all their plain columns. Of approximate results only the first is compared."""
     import polars as pl
 
     want, got = (pl.read_parquet(folder / "**/*.parquet") for folder in (expected, actual))
-    return frames_differ(want, got, keys)
+    want = want.select(pl.first()) if approximate else want
+    plain = [name for name, kind in want.schema.items() if not (kind.is_float() or kind.is_nested())]
+    return frames_differ(want, got, keys or plain)
 
 
 def frames_differ(want: "DataFrame", got: "DataFrame", keys: list[str]) -> str | None:
@@ -89,46 +117,85 @@ def command_for(engine: str, job: Workload, data: Path, kind: str, out: Path, bi
     return [binary, "replay", str(job_file), *inputs, "--out", str(out)]
 
 
-def measure(job: Workload, kind: str, data: Path, options: argparse.Namespace) -> bool:
-    engines = options.peers.split(",") + (["samestream"] if options.bin else [])
-    costs: dict[str, list[Cost]] = {engine: [] for engine in engines}
-    holds = True
-    with tempfile.TemporaryDirectory() as scratch:
-        outs = {engine: Path(scratch) / engine for engine in engines}
-        for _ in range(options.runs):
-            for engine, out in outs.items():
-                shutil.rmtree(out, ignore_errors=True)
-                costs[engine].append(timed(command_for(engine, job, data, kind, out, options.bin)))
-        middle = {engine: statistics.median_low(cost.wall_s for cost in runs) for engine, runs in costs.items()}
+@dataclass(frozen=True)
+class Case:
+    job: Workload
+    shape: str
+    target: float
+
+
+def has_rows(job: Workload) -> bool:
+    return any(sql.startswith("ROW") for columns in job.tables.values() for sql in columns.values())
+
+
+SUITES = {
+    "main": [
+        Case(Workload(name), kind, 3 if name in WINDOWED else 1) for name in ROW_KEYS for kind in ("parquet", "json")
+    ],
+    "shapes": [
+        Case(job, shape, 1)
+        for shape in SHAPES
+        for job in map(Workload, WINDOWED)
+        if not (shape == "csv" and has_rows(job))
+    ]
+    + [Case(Workload("wide"), "parquet", 1)],
+    "operators": [Case(Workload(name), "parquet", 1) for name in OPERATORS],
+}
+
+
+def median_costs(case: Case, data: Path, outs: dict[str, Path], options: argparse.Namespace) -> dict[str, Cost]:
+    """The engines take turns, samestream first."""
+    costs: dict[str, list[Cost]] = {}
+    for _ in range(options.runs):
         for engine, out in outs.items():
-            cost = next(cost for cost in costs[engine] if cost.wall_s == middle[engine])
-            comparable = engine != engines[0] and not engine.startswith("flink")
-            wrong = comparable and in_child(difference, outs[engines[0]], out, ROW_KEYS[job.name])
-            holds &= not wrong
-            usage = "" if engine in DETACHED_JVM else f"{cost.cpu_s:8.2f} cpu-s{cost.peak_mib:7.0f} MiB"
-            print(
-                f"{job.name:12}{kind:8}{engine:11}{cost.wall_s:8.2f} s{usage}",
-                f"DIFFERS from {engines[0]}: {wrong}" if wrong else "",
-                flush=True,
-            )
-    if options.bin:
-        ours = middle.pop("samestream")
-        ratio = min(middle.values()) / ours
-        target = TARGETS[job.name]
-        verdict = "agree" if holds else "DIFFER"
-        print(f"{job.name} {kind}: {ratio:.2f}x the fastest peer, target {target}x, results {verdict}")
-        holds &= ratio >= target or options.check_only
-    return holds
+            shutil.rmtree(out, ignore_errors=True)
+            is_limited = engine != "samestream" and engine not in DETACHED_JVM
+            limit_s = max(3, PATIENCE * costs["samestream"][-1].wall_s) if is_limited else None
+            if cost := attempt(command_for(engine, case.job, data, case.shape, out, options.bin), limit_s):
+                costs.setdefault(engine, []).append(cost)
+                if math.isinf(cost.wall_s):
+                    shutil.rmtree(out, ignore_errors=True)
+    return {engine: sorted(runs, key=lambda cost: cost.wall_s)[(len(runs) - 1) // 2] for engine, runs in costs.items()}
+
+
+def measure(case: Case, data: Path, options: argparse.Namespace) -> bool:
+    """Prints a row of the table."""
+    with tempfile.TemporaryDirectory() as scratch:
+        outs = {engine: Path(scratch) / engine for engine in ["samestream", *options.peers]}
+        costs = median_costs(case, data, outs, options)
+        approximate = OPERATORS.get(case.job.name, {}).get("approximate", False)
+        finished = [peer for peer in options.peers if any(outs[peer].glob("*.parquet"))]
+        keys = ROW_KEYS.get(case.job.name)
+        wrong = in_child(difference, outs[finished[0]], outs["samestream"], keys, approximate) if finished else None
+    ours = costs.pop("samestream")
+    ratio = min(cost.wall_s for cost in costs.values()) / ours.wall_s
+    times = [
+        f"{costs[peer].wall_s:.2f} s".replace("inf s", "stopped") if peer in costs else "" for peer in options.peers
+    ]
+    verdict = f"DIFFERS from {finished[0]}: {wrong}" if wrong else "met" if ratio >= case.target else "missed"
+    lead = f"{ratio:.2f}x".replace("infx", f"over {PATIENCE}x")
+    cells = [f"`{case.job.name}`", case.shape, *times, f"{ours.wall_s:.2f} s", f"{ours.peak_mib:.0f} MiB", lead]
+    print_row([*cells, f"{case.target}x {verdict}{'' if finished else ', unchecked'}"])
+    return not wrong and (ratio >= case.target or options.check_only)
+
+
+def print_row(cells: list[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_heading(cells: list[str]) -> None:
+    print()
+    print_row(cells)
+    print("|---" * len(cells) + "|")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(ROW_KEYS))
-    subject = parser.add_mutually_exclusive_group(required=True)
-    subject.add_argument("--bin", help="the samestream binary")
-    subject.add_argument("--peers-only", action="store_true")
-    parser.add_argument("--peers", default="duckdb,polars", help="the first one's result is the reference")
-    parser.add_argument("--formats", default="parquet,json")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("suite", choices=SUITES)
+    parser.add_argument("workloads", nargs="*", help="only these")
+    parser.add_argument("--bin", required=True, help="the samestream binary")
+    parser.add_argument("--peers", default="duckdb,polars", type=lambda text: text.split(","))
+    parser.add_argument("--inputs", type=lambda text: text.split(","), help="only these formats or shapes")
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--runs", type=int, default=3)
@@ -136,10 +203,12 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=DATA_CACHE, help="where generated events are kept")
     options = parser.parse_args()
     data = options.cache / f"{options.rows}-{options.seed}"
+    print_heading(["Workload", "Input", *options.peers, "samestream", "Its memory", "Against the faster", "Target"])
     results = []
-    for job in map(Workload, options.workloads):
-        in_child(prepare, list(job.tables), options.rows, options.seed, data)
-        results += [measure(job, kind, data, options) for kind in options.formats.split(",")]
+    for case in SUITES[options.suite]:
+        if case.job.name in (options.workloads or [case.job.name]) and case.shape in (options.inputs or [case.shape]):
+            in_child(prepare, list(case.job.tables), options.rows, options.seed, data, case.shape)
+            results.append(measure(case, data, options))
     sys.exit(0 if all(results) else 1)
 
 
