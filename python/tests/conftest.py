@@ -1,9 +1,15 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 import samestream
+
+
+def pytest_configure():
+    """A shell starts a background command with Ctrl-C ignored, and Python would leave it so."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
