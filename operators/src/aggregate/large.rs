@@ -62,6 +62,7 @@ impl Large {
         }
     }
 
+    #[inline]
     fn keep(&mut self, cell: Cell, times: i64) {
         match self {
             Self::Sorted(sorted, None) => sorted.add(cell, times),
@@ -87,6 +88,7 @@ impl Large {
             (Self::Mode(mode), Self::Mode(part)) => {
                 part.values.iter().for_each(|(cell, times)| mode.add(cell, sign * times))
             }
+            (Self::Sorted(all, None), Self::Sorted(part, _)) => all.merge(part, sign),
             (all, Self::Sorted(part, _)) => part.iter().for_each(|(cell, times)| all.keep(cell, sign * times)),
             (all, Self::Queue(part, ..)) => part.iter().for_each(|value| all.keep(value.cell(), sign)),
             _ => unreachable!("a part is of the same function"),

@@ -28,7 +28,7 @@ mod tuple;
 use arrow::datatypes::DataType;
 
 use crate::keyed::{KeyedInput, Shape, Wanted};
-use crate::packed::{RowWriter, Slot, int_of, int_word};
+use crate::packed::{RowWriter, Slot, float_of, int_of, int_word};
 pub(crate) use accumulator::Accumulator;
 use accumulator::Rule;
 pub use function::{Function, Of, Order, Percentile, Pick, Rank, Separator, Statistic};
@@ -115,16 +115,24 @@ impl Aggregate {
         self.rule.add(accumulator, cell, times);
     }
 
-    /// Adds rows, with the function chosen once where that pays.
+    /// Adds rows, or takes them out if `TIMES` is -1, with the function chosen once where that pays.
     #[inline]
-    pub fn add_all<'a>(&self, accumulator: &mut Accumulator, rows: impl ExactSizeIterator<Item = &'a [u64]>) {
-        match (accumulator, self.argument) {
-            (Accumulator::Count(count), None) => *count += rows.len() as i64,
-            (Accumulator::Sum(count, sum), Some(slot)) if self.rule.numbers[0] == Some(Number::Integer) => {
-                let values = rows.filter(|row| slot.is_valid(row)).map(|row| i128::from(int_of(slot.word(row))));
-                sum.add_times(values.inspect(|_| *count += 1).sum(), 0, 1);
+    pub fn add_all<'a, const TIMES: i64>(&self, accumulator: &mut Accumulator, rows: impl Iterator<Item = &'a [u64]>) {
+        let words =
+            |slot: Slot, rows| Iterator::filter_map(rows, move |row| slot.is_valid(row).then(|| slot.word(row)));
+        match (accumulator, self.argument, self.rule.numbers[0]) {
+            (Accumulator::Count(count), None, _) => *count += TIMES * rows.count() as i64,
+            (Accumulator::Sum(count, sum), Some(slot), Some(Number::Integer)) => {
+                let values = words(slot, rows).map(|word| i128::from(int_of(word)));
+                sum.add_times(values.inspect(|_| *count += TIMES).sum(), 0, TIMES);
             }
-            (accumulator, _) => rows.for_each(|row| self.add(accumulator, row, 1)),
+            (Accumulator::Sum(count, sum), Some(slot), Some(Number::Float)) => {
+                for word in words(slot, rows) {
+                    *count += TIMES;
+                    sum.add_float(float_of(word), TIMES);
+                }
+            }
+            (accumulator, ..) => rows.for_each(|row| self.add(accumulator, row, TIMES)),
         }
     }
 

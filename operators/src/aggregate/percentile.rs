@@ -32,8 +32,10 @@ pub fn discrete(sorted: &mut Sorted, rank: Rank) -> Option<Value> {
 
 /// Between the two nearest values, rounded once. `None` if it does not fit, or there are no values.
 pub fn continuous(sorted: &mut Sorted, rank: Rank, number: Number) -> Option<Value> {
-    let position = u128::from(rank.parts) * (sorted.rows() - 1).max(0) as u128;
-    let (place, beyond) = (position / u128::from(Rank::WHOLE), (position % u128::from(Rank::WHOLE)) as u64);
+    let (last, whole) = ((sorted.rows() - 1).max(0) as u128, u128::from(Rank::WHOLE));
+    // The median is the usual one, and spares a division of 128 bits.
+    let place = if 2 * rank.parts == Rank::WHOLE { last / 2 } else { u128::from(rank.parts) * last / whole };
+    let beyond = (u128::from(rank.parts) * last - place * whole) as u64;
     let (near, far) = (at(sorted, rank, place)?, at(sorted, rank, place + u128::from(beyond > 0))?);
     let (near, far) = (near.cell(), far.cell());
     let float = |value| Some(Value::Word(float_word(value)));

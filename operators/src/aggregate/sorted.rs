@@ -44,7 +44,47 @@ fn add_to_few(words: &mut Vec<u64>, word: u64, times: i64) -> bool {
     true
 }
 
+/// Merges from the greatest down, with no branch on the values.
+fn add_list(words: &mut Vec<u64>, more: &[u64]) {
+    let (mut own, mut other) = (words.len(), more.len());
+    words.extend_from_slice(more);
+    while own > 0 && other > 0 {
+        let (left, right) = (words[own - 1], more[other - 1]);
+        words[own + other - 1] = left.max(right);
+        own -= usize::from(left > right);
+        other -= usize::from(left <= right);
+    }
+    words[..other].copy_from_slice(&more[..other]);
+}
+
+/// Returns how many of `gone` were there to remove. It stops at the first that is not.
+fn remove_list(words: &mut Vec<u64>, gone: &[u64]) -> usize {
+    let (mut read, mut found) = (0, 0);
+    while read < words.len() && found < gone.len() {
+        let word = words[read];
+        words[read - found] = word;
+        found += usize::from(word == gone[found]);
+        read += 1;
+    }
+    words.drain(read - found..read);
+    found
+}
+
 impl Sorted {
+    /// Adds all the values of `part`, or takes them out if `sign` is -1.
+    pub fn merge(&mut self, part: &Self, sign: i64) {
+        match (&mut *self, part) {
+            (Self::Few(words), Self::Few(more)) if sign == 1 && words.len() + more.len() <= MOST_FEW => {
+                add_list(words, more)
+            }
+            (Self::Few(words), Self::Few(gone)) if sign == -1 => {
+                let found = remove_list(words, gone);
+                gone[found..].iter().for_each(|&word| self.add(Cell::Word(word), -1));
+            }
+            _ => part.iter().for_each(|(cell, times)| self.add(cell, sign * times)),
+        }
+    }
+
     #[inline]
     pub fn add(&mut self, cell: Cell, times: i64) {
         match (&mut *self, cell) {

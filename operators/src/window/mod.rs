@@ -137,7 +137,7 @@ impl Results {
     #[inline]
     fn add<'a>(&self, accumulators: impl IntoIterator<Item = &'a mut Accumulator>, rows: &[Arrival]) {
         for (aggregate, accumulator) in self.aggregates.iter().zip(accumulators) {
-            aggregate.add_all(accumulator, rows.iter().map(|arrival| arrival.row));
+            aggregate.add_all::<1>(accumulator, rows.iter().map(|arrival| arrival.row));
         }
     }
 

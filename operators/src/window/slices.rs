@@ -78,7 +78,7 @@ impl Slices {
         let Some(slice) = self.slices.pop_front_if(|slice| slice.last_end < end) else { return false };
         let loose = &self.loose[self.gone_words..][..slice.loose_words];
         for (aggregate, accumulator) in results.aggregates.iter().zip(&mut *total) {
-            rows_in(loose).for_each(|row| aggregate.add(accumulator, row, -1));
+            aggregate.add_all::<-1>(accumulator, rows_in(loose));
         }
         self.gone_words += slice.loose_words;
         if 3 * self.gone_words > self.loose.len() {

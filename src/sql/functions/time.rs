@@ -98,11 +98,18 @@ impl Clock {
     }
 
     /// Whole units from one time to another. The clock counts microseconds.
+    #[inline]
     fn difference(&self, from: i64, to: i64, unit: Unit) -> Result<i64> {
-        let length = match unit {
-            Unit::Fixed(length) => return Ok(to.checked_sub(from).context(OUT_OF_RANGE)? / length),
-            Unit::Months(length) => i64::from(length),
-        };
+        let span = || to.checked_sub(from).context(OUT_OF_RANGE);
+        match unit {
+            // The usual unit, and dividing by a constant is far faster.
+            Unit::Fixed(SECOND) => Ok(span()? / SECOND),
+            Unit::Fixed(length) => Ok(span()? / length),
+            Unit::Months(length) => self.difference_in_months(from, to, length.into()),
+        }
+    }
+
+    fn difference_in_months(&self, from: i64, to: i64, length: i64) -> Result<i64> {
         let (early, late) = (self.read(from.min(to))?.naive_local(), self.read(from.max(to))?.naive_local());
         let months = i64::from(late.year() - early.year()) * 12 + i64::from(late.month()) - i64::from(early.month());
         let whole = months - i64::from(add_months(early, months).context(OUT_OF_RANGE)? > late);
