@@ -1,7 +1,7 @@
 //! Asks the processor for memory that will soon be needed.
 //!
 //! Keyed work mostly waits for memory. A plain read would hold up all that follows it, and a hint does not.
-//! Against warming by reads, hints take about a twelfth off a replay of the `risk` workload.
+//! Against such reads, hints take about a twelfth off a replay of the `risk` workload.
 
 const LINE_BYTES: usize = 64;
 /// The processor follows a longer run by itself.
